@@ -1,0 +1,1 @@
+//! The caching attributes of Forebay.

@@ -1,0 +1,1 @@
+//! MySQL, MariaDB and SQLite as sources and change feeds for Forebay.

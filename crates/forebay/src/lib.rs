@@ -1,0 +1,12 @@
+//! A cache for MySQL: memory first, Redis second, the database last.
+
+mod clock;
+mod error;
+mod key;
+mod origin;
+
+pub use error::{BoxError, Error, ErrorKind, LoadError};
+pub use key::{Key, MAX_KEY_BYTES, Spelling, join_key, split_key};
+pub use origin::feed::{Batch, Change, Changes, Feed, Tail, Watch, Watched};
+pub use origin::naming::{Name, NameBuffer, Named, Naming};
+pub use origin::source::{Loaded, MAX_LOAD_KEYS, Page, Source};
