@@ -1,0 +1,6 @@
+//! The testkit's own promises, on which the other tests rely.
+
+mod mysql;
+mod process;
+mod proxy;
+mod redis;
