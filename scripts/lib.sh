@@ -1,0 +1,53 @@
+# Finding and installing programs. Sourced by the other scripts.
+# shellcheck shell=bash
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/forebay
+
+have() { command -v "$1" >/dev/null; }
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# install_package APT DNF BREW: installs with the system's package manager, and removes nothing.
+# APT may name several packages.
+install_package() {
+    local packages
+    if have apt-get; then
+        read -ra packages <<<"$1"
+        echo "Installing $1 with apt-get" >&2
+        # One unreachable source makes the update fail, and the others may still have the package.
+        as_root apt-get update -qq || true
+        as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -qq --no-install-recommends --no-remove "${packages[@]}"
+    elif have dnf; then
+        echo "Installing $2 with dnf" >&2
+        as_root dnf install -qy "$2"
+    elif have brew; then
+        brew install "$3"
+    else
+        return 1
+    fi >&2
+}
+
+# install_conda NAME PROGRAM PACKAGE...: installs from conda-forge into $cache/NAME, unless PROGRAM is
+# there already, and prints its path.
+install_conda() {
+    local prefix=$cache/$1 program=$2 tool
+    shift 2
+    if [ ! -x "$prefix/bin/$program" ]; then
+        tool=$(command -v micromamba || command -v mamba || command -v conda) ||
+            fail "cannot install $* from conda-forge: install micromamba, mamba or conda first"
+        echo "Installing $* from conda-forge into $prefix" >&2
+        # What an interrupted installation left would be refused, or taken for a whole one.
+        rm -rf "$prefix"
+        "$tool" create -qy -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
+            fail "cannot install $* from conda-forge"
+    fi
+    echo "$prefix/bin/$program"
+}
