@@ -1,0 +1,234 @@
+//! A pool of MySQL connections.
+//!
+//! Invariants:
+//! - Every statement on the server holds a permit. If its caller goes away, the permit is kept until the statement
+//!   has been killed, so abandoned statements cannot pile up.
+//! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use forebay::Error;
+use futures_util::future::BoxFuture;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, OptsBuilder, Params};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::{ResultSet, mysql_value};
+use crate::schema::Column;
+use crate::value::Value;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Connections are replaced at this age, so that they follow the address when it moves to another server.
+const MAX_AGE: Duration = Duration::from_secs(300);
+const KILL_ATTEMPTS: u32 = 10;
+const KILL_PAUSE: Duration = Duration::from_secs(1);
+
+/// Overrides the server's defaults that would make a read stale, dirty, cut short or differently rendered.
+const SESSION: [&str; 2] = [
+    "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', sql_select_limit = 18446744073709551615, \
+     group_concat_max_len = 16777216, sql_mode = REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')",
+    "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+];
+const CLIENT_ADDRESS: &str = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = ?";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flavor {
+    MySql,
+    MariaDb,
+}
+
+pub(crate) struct Pool {
+    opts: Opts,
+    flavor: Flavor,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<Session>>,
+}
+
+struct Session {
+    conn: Conn,
+    thread: Arc<Thread>,
+    opened: Instant,
+}
+
+/// A connection as the server knows it. After a restart or a failover the id alone may be someone else's.
+struct Thread {
+    id: u32,
+    client_address: Option<String>,
+}
+
+impl Pool {
+    pub(super) async fn new(opts: Opts, max_connections: usize) -> Result<Self, Error> {
+        let opts: Opts = OptsBuilder::from_opts(opts).init(SESSION.to_vec()).into();
+        let permits = Arc::new(Semaphore::new(max_connections));
+        let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle: Mutex::default() };
+        let version = pool.select("SELECT VERSION()", Vec::new()).await?;
+        if version.rows().any(|row| row[0].text().contains("MariaDB")) {
+            pool.flavor = Flavor::MariaDb;
+        }
+        Ok(pool)
+    }
+
+    /// Opens connections like the pool's own.
+    pub(crate) fn opts(&self) -> &Opts {
+        &self.opts
+    }
+
+    pub(crate) fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    pub(super) async fn select(&self, sql: &str, params: Vec<Value>) -> Result<ResultSet, Error> {
+        let params: Vec<_> = params.into_iter().map(mysql_value::param).collect();
+        self.read(&(sql, params), |conn, (sql, params)| {
+            Box::pin(async move {
+                let params =
+                    if params.is_empty() { Params::Empty } else { Params::Positional(params.clone()) };
+                let mut result = conn.exec_iter(*sql, params).await?;
+                let columns = result.columns().unwrap_or_default();
+                let mut values = Vec::new();
+                while let Some(row) = result.next().await? {
+                    let row = row.unwrap_raw().into_iter().flatten().zip(columns.iter());
+                    values.extend(row.map(|(value, column)| mysql_value::value(value, column)));
+                }
+                Ok(ResultSet { width: columns.len(), values })
+            })
+        })
+        .await
+    }
+
+    pub(super) async fn describe(&self, sql: &str) -> Result<Vec<Column>, Error> {
+        self.read(&sql, |conn, sql| {
+            Box::pin(async move {
+                // A statement prepared earlier would describe the schema as it was then.
+                let statement = conn.prep(format!("/* describe */ {sql}")).await?;
+                let columns = statement.columns().iter().map(mysql_value::column).collect();
+                conn.close(statement).await?;
+                Ok(columns)
+            })
+        })
+        .await
+    }
+
+    /// Runs `job`, which must only read: if an idle connection turns out to be dead, it runs again on a new one.
+    async fn read<A: Sync, T>(
+        &self,
+        argument: &A,
+        job: impl for<'a> Fn(&'a mut Conn, &'a A) -> BoxFuture<'a, mysql_async::Result<T>>,
+    ) -> Result<T, Error> {
+        let mut permit = self.permits.clone().acquire_owned().await.map_err(Error::origin)?;
+        let mut idle = self.take_idle();
+        loop {
+            let reused = idle.is_some();
+            let mut session = match idle.take() {
+                Some(session) => session,
+                None => self.open().await?,
+            };
+            let running = Running(Some((self.opts.clone(), session.thread.clone(), permit)));
+            let outcome = job(&mut session.conn, argument).await;
+            permit = running.finish();
+            match outcome {
+                Ok(value) => {
+                    self.idle.lock().push(session);
+                    return Ok(value);
+                }
+                Err(cause) if reused && is_disconnect(&cause) => self.idle.lock().clear(),
+                Err(cause) => {
+                    if !is_disconnect(&cause) {
+                        self.idle.lock().push(session);
+                    }
+                    return Err(failure(&cause));
+                }
+            }
+        }
+    }
+
+    fn take_idle(&self) -> Option<Session> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.pop()).find(|session| session.opened.elapsed() < MAX_AGE)
+    }
+
+    async fn open(&self) -> Result<Session, Error> {
+        let open = async {
+            let mut conn = Conn::new(self.opts.clone()).await?;
+            let id = conn.id();
+            let client_address = conn.exec_first(CLIENT_ADDRESS, (id,)).await?;
+            Ok(Session { conn, thread: Arc::new(Thread { id, client_address }), opened: Instant::now() })
+        };
+        let address = format!("{}:{}", self.opts.ip_or_hostname(), self.opts.tcp_port());
+        match timeout(CONNECT_TIMEOUT, open).await {
+            Ok(Ok(session)) => Ok(session),
+            Ok(Err(cause)) => Err(Error::origin(format!(
+                "cannot connect to the database at {address}: {}",
+                explain(&cause)
+            ))),
+            Err(_) => Err(Error::origin(format!(
+                "the database at {address} did not answer within {CONNECT_TIMEOUT:?}: check the host and the port"
+            ))),
+        }
+    }
+}
+
+/// A statement in progress. Dropping it kills the statement.
+struct Running(Option<(Opts, Arc<Thread>, OwnedSemaphorePermit)>);
+
+impl Running {
+    fn finish(mut self) -> OwnedSemaphorePermit {
+        self.0.take().expect("only finish and drop take it").2
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Some((opts, thread, permit)) = self.0.take() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn(async move {
+            for _ in 0..KILL_ATTEMPTS {
+                match timeout(CONNECT_TIMEOUT, kill(opts.clone(), &thread)).await {
+                    // A server that refuses connections runs no statements either.
+                    Ok(Ok(()) | Err(mysql_async::Error::Io(_))) => break,
+                    _ => sleep(KILL_PAUSE).await,
+                }
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn kill(opts: Opts, thread: &Thread) -> mysql_async::Result<()> {
+    let mut conn = Conn::new(opts).await?;
+    let client_address: Option<String> = conn.exec_first(CLIENT_ADDRESS, (thread.id,)).await?;
+    if client_address.is_some() && client_address == thread.client_address {
+        // This fails if the thread has just ended by itself.
+        let _ = conn.query_drop(format!("KILL {}", thread.id)).await;
+    }
+    conn.disconnect().await
+}
+
+fn is_disconnect(cause: &mysql_async::Error) -> bool {
+    match cause {
+        // Shutdown, a killed connection, and one that was idle for too long.
+        mysql_async::Error::Server(error) => matches!(error.code, 1053 | 1927 | 4031),
+        _ => true,
+    }
+}
+
+/// A statement that the server finds fault with, rather than fails to run, is an error of configuration.
+fn failure(cause: &mysql_async::Error) -> Error {
+    match cause {
+        mysql_async::Error::Server(error) if error.state.starts_with("42") => Error::config(explain(cause)),
+        _ => Error::origin(format!("the database failed: {}", explain(cause))),
+    }
+}
+
+fn explain(cause: &mysql_async::Error) -> String {
+    match cause {
+        mysql_async::Error::Server(error) => format!("{} (error {})", error.message, error.code),
+        _ => {
+            let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        }
+    }
+}
