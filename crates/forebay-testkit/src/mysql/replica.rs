@@ -66,9 +66,10 @@ impl Replica {
             Flavor::MySql => ("REPLICATION SOURCE", "SOURCE"),
             Flavor::MariaDb => ("MASTER", "MASTER"),
         };
+        // Newer servers use TLS by default, which would hide the traffic from the link's gates.
         let sql = format!(
             "CHANGE {change} TO {word}_HOST = '127.0.0.1', {word}_PORT = {port}, {word}_USER = 'root', \
-             {word}_CONNECT_RETRY = 1; START REPLICA"
+             {word}_SSL = 0, {word}_CONNECT_RETRY = 1; START REPLICA"
         );
         self.server.run(&sql).await;
         self.catch_up().await;
