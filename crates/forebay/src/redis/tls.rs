@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
@@ -18,11 +19,17 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector, Error> {
         Some(path) => certificates(path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
-    // The provider is named, since rustls panics over the choice in a program that links two.
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .map_err(Error::config)?
-        .with_root_certificates(roots);
+    // Left to choose, rustls panics in a program that links two providers and has installed neither.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds with no tool beyond a C compiler"
+    )]
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(CryptoProvider::get_default().cloned().unwrap_or_else(ring))
+            .with_safe_default_protocol_versions()
+            .map_err(Error::config)?
+            .with_root_certificates(roots);
     let config = match (&files.cert, &files.key) {
         (Some(cert), Some(key)) => {
             let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?;

@@ -1,0 +1,118 @@
+//! Locks on Redis, with fencing tokens, and the election that is built on them.
+//!
+//! Invariants:
+//! - Each attempt to acquire is a claim with an id of its own. Every step in Redis names that id, so it can be
+//!   repeated, and can touch no other claim.
+//! - A holder counts its lease from before it sent the request that Redis counts from, less a margin. So it knows of
+//!   an expiry before Redis gives the lock away, without asking. A lock that was once lost stays lost.
+//! - A claim that may have reached Redis is released when it is dropped, whatever state it is in.
+//! - A grant is believed only if it answers the claim's latest round of asking.
+
+mod acquire;
+mod claim;
+mod guard;
+mod waiters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use acquire::Lock;
+pub use guard::LockGuard;
+
+use crate::redis::{Layout, Redis};
+use crate::{Error, ErrorKind};
+use claim::Registry;
+
+/// The pause between two terms of an elected job, so that one that fails at once does not spin.
+const TERM_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why a lock was not had, or not kept.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LockError {
+    /// Others held the lock for the whole wait.
+    #[error("the lock {name:?} was still held by another after {waited:?}")]
+    Busy {
+        /// The lock's name.
+        name: String,
+        /// How long the caller was willing to wait.
+        waited: Duration,
+    },
+    /// The lock was lost before it was released, so another may have held it meanwhile.
+    #[error("the lock {name:?} was lost before it was released")]
+    Lost {
+        /// The lock's name.
+        name: String,
+    },
+    /// Redis failed or is not set, or a setting of the lock is wrong.
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
+/// A busy lock is [`ErrorKind::Overloaded`], and a lost one [`ErrorKind::Redis`].
+impl From<LockError> for Error {
+    fn from(error: LockError) -> Self {
+        match error {
+            LockError::Busy { .. } => Self::new(ErrorKind::Overloaded, error),
+            LockError::Lost { .. } => Self::new(ErrorKind::Redis, error),
+            LockError::Failed(error) => error,
+        }
+    }
+}
+
+/// The locks of one namespace.
+#[derive(Clone)]
+pub(crate) struct Locks(Option<Arc<Registry>>);
+
+impl Locks {
+    pub(crate) fn new(redis: Option<Redis>, layout: Layout) -> Self {
+        Self(redis.map(|redis| Arc::new(Registry::new(redis, layout))))
+    }
+
+    pub(crate) fn lock(&self, name: &str) -> Lock {
+        Lock::new(self.0.clone(), "lock", name)
+    }
+
+    /// Runs `job` whenever this node holds the lock `name`, which no user's lock can clash with. The job gets the
+    /// fencing token, and is dropped if the lock is lost. Without Redis there is no rival, and the token is 0.
+    ///
+    /// It never returns. Dropping it releases the lock.
+    pub(crate) async fn while_elected<F>(&self, name: &str, lease: Duration, mut job: impl FnMut(u64) -> F)
+    where
+        F: Future<Output = Result<(), Error>>,
+    {
+        let lock = Lock::new(self.0.clone(), "office", name)
+            .lease(lease.max(acquire::MIN_LEASE))
+            .wait(Duration::MAX);
+        let mut last_complaint = None;
+        loop {
+            let outcome = if self.0.is_some() { term(&lock, &mut job).await } else { job(0).await };
+            let complaint = outcome.err().map(|error| error.to_string());
+            if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                tracing::warn!("{name} stopped, and will start again: {complaint}");
+            }
+            last_complaint = complaint;
+            tokio::time::sleep(TERM_PAUSE).await;
+        }
+    }
+
+    /// Gives the releases of dropped guards one Redis timeout to finish, before the runtime goes.
+    pub(crate) async fn settle(&self) {
+        if let Some(registry) = &self.0 {
+            registry.settle().await;
+        }
+    }
+}
+
+async fn term<F>(lock: &Lock, job: &mut impl FnMut(u64) -> F) -> Result<(), Error>
+where
+    F: Future<Output = Result<(), Error>>,
+{
+    let guard = lock.acquire().await?;
+    let outcome = tokio::select! {
+        biased;
+        () = guard.lost() => Ok(()),
+        outcome = job(guard.token()) => outcome,
+    };
+    outcome.and(guard.release().await.map_err(Error::from))
+}
