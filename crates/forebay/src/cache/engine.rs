@@ -1,0 +1,134 @@
+//! One cache with its types erased: its parts, its invalidations and its figures.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, try_join_all};
+
+use super::core::Core;
+use super::hot::Hot;
+use super::names::{Names, together};
+use super::read::NO_LOADER;
+use super::stages::Stages;
+use crate::clock::Millis;
+use crate::node::Node;
+use crate::node::set::{Scope, Target};
+use crate::origin::filter::Bits;
+use crate::stats::CacheStats;
+use crate::tier::local::Local;
+use crate::{Change, Error, MAX_LOAD_KEYS, Name, Page};
+
+/// The keys in one page of a scan.
+const SCAN_PAGE: usize = 10_000;
+
+pub(super) type Predicate = Box<dyn Fn(&str) -> bool + Send + Sync>;
+pub(super) type Lister = Box<dyn Fn() -> BoxFuture<'static, Result<Vec<String>, Error>> + Send + Sync>;
+
+pub(super) struct Engine {
+    pub(super) core: Arc<Core>,
+    pub(super) names: Names,
+    pub(super) stages: Stages,
+    pub(super) hot: Hot,
+    pub(super) rejects: Option<Predicate>,
+    /// Lists the keys in place of the source.
+    pub(super) lister: Option<Lister>,
+}
+
+impl Engine {
+    pub(super) async fn invalidate(&self, spellings: &[String]) -> Result<(), Error> {
+        let Core { node, local, .. } = &*self.core;
+        let mut guard = ClearUnlessNamed(Some(&self.core));
+        let (mut names, mut refused) = (Vec::with_capacity(spellings.len()), None);
+        for ident in self.names.identify_all(spellings).await {
+            match ident {
+                Ok(ident) => names.push(Name::from_slice(ident.name())),
+                Err(error) if error.kind() == crate::ErrorKind::Invalid => refused = Some(error),
+                Err(_) => {
+                    guard.0 = None;
+                    return self.clear().await;
+                }
+            }
+        }
+        guard.0 = None;
+        node.invalidate(local, Change::Names(names), Scope::Fleet).await?;
+        refused.map_or(Ok(()), Err)
+    }
+
+    pub(super) async fn clear(&self) -> Result<(), Error> {
+        let Core { node, local, .. } = &*self.core;
+        node.invalidate(local, Change::All, Scope::Fleet).await?;
+        node.read_log_to_end().await.inspect_err(|_| local.forget(&Change::All))
+    }
+
+    /// Loads keys one statement at a time, which leaves the rest of the origin's limits to readers.
+    pub(super) async fn warm(&self, spellings: &[String]) -> Result<u64, Error> {
+        self.core.source()?;
+        let mut found = 0;
+        for spellings in spellings.chunks(MAX_LOAD_KEYS) {
+            let reads = try_join_all(spellings.iter().map(|spelling| self.resolve(spelling, NO_LOADER)));
+            let answers = together(reads, || (self.names.hold(), self.stages.hold())).await?;
+            found += answers.iter().filter(|answer| answer.value.is_some()).count() as u64;
+        }
+        Ok(found)
+    }
+
+    /// One page of the keys that exist.
+    pub(super) async fn scan(&self, cursor: Option<&str>) -> Result<Page<String>, Error> {
+        if let Some(list) = &self.lister {
+            return Ok(Page { keys: super::codec::shielded(list()).await?, cursor: None });
+        }
+        let scan = self.core.source()?.scan(cursor, SCAN_PAGE);
+        self.core.admission.run(super::codec::shielded(scan)).await
+    }
+
+    pub(super) fn stats(&self) -> CacheStats {
+        let Core { local, counters, policy, admission, .. } = &*self.core;
+        CacheStats {
+            name: local.name.clone(),
+            reads: counters.reads(),
+            missing_loads: counters.missing_loads.load(Relaxed),
+            origin: admission.stats(),
+            in_step: policy.is_in_step(self.core.moment()),
+            filter_bytes: local
+                .filter
+                .as_ref()
+                .and_then(|filter| filter.with(local.generation(), Bits::bytes)),
+            audited: counters.audited.load(Relaxed),
+            audit_differences: counters.audit_differences.load(Relaxed),
+            hot_keys: self.hot.hottest(10),
+        }
+    }
+}
+
+/// R4: an invalidation ends even if its caller is cancelled. Until the origin has named its keys, that takes a clear.
+struct ClearUnlessNamed<'a>(Option<&'a Core>);
+
+impl Drop for ClearUnlessNamed<'_> {
+    fn drop(&mut self) {
+        if let Some(core) = self.0 {
+            drop(core.node.invalidate(&core.local, Change::All, Scope::Fleet));
+        }
+    }
+}
+
+/// A cache as its follower sees it.
+pub(super) struct Followed {
+    pub(super) node: Arc<Node>,
+    pub(super) local: Arc<Local>,
+}
+
+#[async_trait]
+impl Target for Followed {
+    fn name(&self) -> &str {
+        &self.local.name
+    }
+
+    async fn apply(&self, change: Change, scope: Scope) -> Result<(), Error> {
+        self.node.invalidate(&self.local, change, scope).await
+    }
+
+    fn prove(&self, time: Millis) {
+        self.local.prove(time);
+    }
+}

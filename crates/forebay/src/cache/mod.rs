@@ -1,0 +1,20 @@
+//! Caches: one untyped engine, and a thin typed face. The read path starts in `read.rs`.
+
+pub(crate) mod answer;
+pub(crate) mod audit;
+mod bloom;
+pub(crate) mod builder;
+pub(crate) mod codec;
+mod core;
+mod counters;
+mod engine;
+pub(crate) mod host;
+mod hot;
+mod lease;
+pub(crate) mod load;
+mod names;
+mod policy;
+mod read;
+mod shape;
+mod stages;
+pub(crate) mod typed;

@@ -1,0 +1,177 @@
+//! The read path. [`Engine::hit`] is the fast part, and [`Engine::resolve`] is all of the rest.
+
+use std::future::Ready;
+
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+
+use super::answer::{Answer, Tier, Untyped};
+use super::engine::Engine;
+use super::load::Errand;
+use super::names::together;
+use super::policy::Moment;
+use super::stages::OnMiss;
+use crate::clock::Millis;
+use crate::origin::admission::step_aside;
+use crate::tier::Value;
+use crate::tier::flight::{Duty, Outcome, Role};
+use crate::tier::ident::Ident;
+use crate::{Error, MAX_LOAD_KEYS};
+
+/// In place of a loader: the cache's source is used.
+pub(super) const NO_LOADER: Option<Ready<Result<Option<Value>, Error>>> = None;
+
+impl Engine {
+    /// A hit in memory: no lock, no allocation, no decoding.
+    #[inline]
+    pub(super) fn hit<R>(&self, spelling: &str, look: impl FnOnce(Option<&Value>) -> R) -> Option<R> {
+        let core = &*self.core;
+        let (at, generation) = (core.moment(), core.local.generation());
+        let found = core.with_name(spelling, |name| {
+            core.local.memory.get(generation, name, |entry| {
+                (at.now < entry.cached.expires && core.policy.is_current(&entry.cached, at)).then(|| {
+                    entry.touch();
+                    core.counters.hit(entry.handle);
+                    look(entry.cached.value.as_ref())
+                })
+            })
+        });
+        found.ok()??
+    }
+
+    /// Reads one key, and counts the read. `loader` must not have started.
+    pub(super) async fn read<L>(&self, spelling: &str, loader: Option<L>) -> Result<Untyped, Error>
+    where
+        L: Future<Output = Result<Option<Value>, Error>>,
+    {
+        let answer = step_aside(self.resolve(spelling, loader)).await;
+        self.core.counters.count(answer.as_ref().ok().map(|answer| answer.from));
+        answer
+    }
+
+    /// Reads keys from the source so that they share round trips and statements. It stops at a failure.
+    pub(super) async fn read_all(&self, spellings: &[String]) -> Result<Vec<Untyped>, Error> {
+        let mut answers = Vec::with_capacity(spellings.len());
+        for spellings in spellings.chunks(4 * MAX_LOAD_KEYS) {
+            let reads = join_all(spellings.iter().map(|spelling| self.read(spelling, NO_LOADER)));
+            for answer in together(reads, || (self.names.hold(), self.stages.hold())).await {
+                answers.push(answer?);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Memory, filter, flight; and for the flight's leader Redis, lease, admission, source and fill.
+    pub(super) async fn resolve<L>(&self, spelling: &str, mut loader: Option<L>) -> Result<Untyped, Error>
+    where
+        L: Future<Output = Result<Option<Value>, Error>>,
+    {
+        let core = &*self.core;
+        let at = core.moment();
+        loop {
+            let generation = core.local.generation();
+            let ident = self.names.identify(spelling).await?;
+            if let Some(answer) =
+                self.in_memory(generation, &ident, at).or_else(|| self.filtered(generation, &ident, at))
+            {
+                return Ok(answer);
+            }
+            let (flight, role) = core.local.flights.join(generation, &ident);
+            match role {
+                Role::Wait => {}
+                // The flight before this one may have landed since memory was looked at.
+                Role::Lead(duty) => match self.in_memory(generation, &ident, at) {
+                    Some(answer) => return Ok(answer),
+                    None => self.lead(duty, &mut loader).await,
+                },
+                Role::LeadAfter(duty, marked) => {
+                    marked.outcome.wait().await;
+                    self.lead(duty, &mut loader).await;
+                }
+            }
+            let (cached, from) = match flight.outcome.wait().await {
+                Outcome::Shared(cached) => (cached, Tier::Redis),
+                Outcome::Loaded(cached) => (cached, Tier::Database),
+                Outcome::Failed(error) => {
+                    return self.stale(generation, &ident, at).ok_or_else(|| error.clone());
+                }
+                Outcome::Abandoned => continue,
+            };
+            // R9: out of step, a flight that began long before this read does not count for it.
+            if core.policy.is_current(cached, at) {
+                if from == Tier::Redis && cached.expires <= at.now {
+                    self.refresh(generation, &ident, 0);
+                }
+                return Ok(Answer { value: cached.value.clone(), from });
+            }
+        }
+    }
+
+    /// Sends a flight on its way. With a loader, the caller itself claims, loads and fills.
+    async fn lead<L>(&self, duty: Duty, loader: &mut Option<L>)
+    where
+        L: Future<Output = Result<Option<Value>, Error>>,
+    {
+        let core = &*self.core;
+        let errand = Errand::new(duty, -core.policy.stale_while_revalidate);
+        if loader.is_none() {
+            return self.stages.launch(errand, OnMiss::Source);
+        }
+        let (caller, missed) = oneshot::channel();
+        self.stages.launch(errand, OnMiss::Caller(caller));
+        let Ok(mut errand) = missed.await else { return };
+        loop {
+            let (claimed, mut held) = core.claim(vec![errand]).await;
+            if let Some(loader) = loader.take_if(|_| !claimed.is_empty()) {
+                let fetched = core.load(&claimed, async { Ok(vec![Ok(loader.await?)]) }).await;
+                return core.fill(claimed, fetched).await;
+            }
+            let Some(held) = held.pop() else { return };
+            errand = held.wait().await;
+        }
+    }
+
+    /// Besides a plain hit: an expired entry while it is reloaded, and a stale one while the origin is known to fail.
+    fn in_memory(&self, generation: u32, ident: &Ident, at: Moment) -> Option<Untyped> {
+        let core = &*self.core;
+        let breaker = &core.admission.breaker;
+        let (answer, reload) = core.local.memory.get(generation, ident.name(), |entry| {
+            let cached = &entry.cached;
+            let (from, reload) = if core.policy.may_serve(cached, at) {
+                (Tier::Memory, cached.expires <= at.now)
+            } else if breaker.is_open() && core.source.is_some() && core.policy.may_serve_stale(cached, at) {
+                (Tier::Stale, breaker.trial_is_due())
+            } else {
+                return None;
+            };
+            entry.touch();
+            Some((Answer { value: cached.value.clone(), from }, reload))
+        })?;
+        if reload {
+            self.refresh(generation, ident, 0);
+        }
+        Some(answer)
+    }
+
+    fn filtered(&self, generation: u32, ident: &Ident, at: Moment) -> Option<Untyped> {
+        let core = &*self.core;
+        let filter = core.local.filter.as_ref().filter(|_| core.policy.is_in_step(at));
+        let denied = filter.is_some_and(|filter| filter.denies(generation, ident.name()))
+            || self.rejects.as_ref().is_some_and(|rejects| rejects(ident.spelling()));
+        denied.then_some(Answer { value: None, from: Tier::Filter })
+    }
+
+    fn stale(&self, generation: u32, ident: &Ident, at: Moment) -> Option<Untyped> {
+        self.core.local.memory.get(generation, ident.name(), |entry| {
+            let usable = self.core.policy.may_serve_stale(&entry.cached, at);
+            usable.then(|| Answer { value: entry.cached.value.clone(), from: Tier::Stale })
+        })
+    }
+
+    /// Reloads a key in the background, unless it has a flight, or Redis has it with more than `margin` left.
+    pub(super) fn refresh(&self, generation: u32, ident: &Ident, margin: Millis) {
+        if let (_, Role::Lead(duty)) = self.core.local.flights.join(generation, ident) {
+            self.stages.launch(Errand::new(duty, margin), OnMiss::Source);
+        }
+    }
+}

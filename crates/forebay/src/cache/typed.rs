@@ -1,0 +1,267 @@
+//! The typed face of a cache.
+
+use std::borrow::Borrow;
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::answer::{Answer, Tier, Untyped};
+use super::audit::Audit;
+use super::codec::{Cacheable, spelled, typed};
+use super::engine::Engine;
+use super::host::Tenancy;
+use super::read::NO_LOADER;
+use crate::tier::Value;
+use crate::{Error, Key, LoadError, Spelling};
+
+pub(super) const MAX_PINNED: usize = 100_000;
+
+/// A cache from keys to values: memory first, Redis second, the origin last. Clones share it.
+///
+/// A read gives `None` only when the key has no value. Any failure is an error.
+pub struct Cache<K, V> {
+    engine: Arc<Engine>,
+    tenancy: Arc<Tenancy>,
+    types: PhantomData<fn(K) -> V>,
+}
+
+impl<K: Key, V: Cacheable> Cache<K, V> {
+    pub(super) fn new(engine: Arc<Engine>, tenancy: Tenancy) -> Self {
+        Self { engine, tenancy: Arc::new(tenancy), types: PhantomData }
+    }
+
+    /// The cache's name.
+    pub fn name(&self) -> &str {
+        &self.engine.core.local.name
+    }
+
+    /// Looks at a key's value if memory can answer for it. It never waits or allocates.
+    #[inline]
+    pub fn peek<Q, R>(&self, key: &Q, look: impl FnOnce(Option<&V>) -> R) -> Option<R>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.engine.hit(key.spell(&mut Spelling::default()), |value| look(value.map(typed)))
+    }
+
+    #[inline]
+    fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Answer<V>> {
+        let answer = |value: Option<&Value>| cast(Answer { value: value.cloned(), from: Tier::Memory });
+        self.engine.hit(key.spell(&mut Spelling::default()), answer)
+    }
+
+    /// Reads a key, loading it from the cache's source if no tier has it.
+    #[inline]
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        Ok(self.read(key).await?.value)
+    }
+
+    /// As [`get`](Self::get), and says where the answer came from.
+    #[inline]
+    pub async fn read<Q>(&self, key: &Q) -> Result<Answer<V>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        match self.hit(key) {
+            Some(answer) => Ok(answer),
+            None => {
+                self.engine.core.source()?;
+                Box::pin(self.engine.read(&spelled(key), NO_LOADER)).await.map(cast)
+            }
+        }
+    }
+
+    /// Reads keys, in order. Those that memory lacks share round trips and statements. It fails if any key fails.
+    pub async fn get_many<'a, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> Result<Vec<Option<Arc<V>>>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        Ok(self.read_many(keys).await?.into_iter().map(|answer| answer.value).collect())
+    }
+
+    /// As [`get_many`](Self::get_many), and says where each answer came from.
+    pub async fn read_many<'a, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'a Q>,
+    ) -> Result<Vec<Answer<V>>, Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        let (mut places, mut misses) = (Vec::new(), Vec::new());
+        let hit_or_note = |(place, key)| {
+            self.hit(key).unwrap_or_else(|| {
+                places.push(place);
+                misses.push(spelled(key));
+                Answer { value: None, from: Tier::Database }
+            })
+        };
+        let mut answers: Vec<Answer<V>> = keys.into_iter().enumerate().map(hit_or_note).collect();
+        if !misses.is_empty() {
+            self.engine.core.source()?;
+            for (place, answer) in places.into_iter().zip(Box::pin(self.engine.read_all(&misses)).await?) {
+                answers[place] = cast(answer);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Reads a key, calling `load` if no tier has it. Of all the concurrent readers on all nodes, one loads.
+    ///
+    /// `load` must read the primary, in a snapshot that begins after it is called: not inside a transaction that is
+    /// already open. If its caller is dropped, a waiting reader's loader takes over.
+    #[inline]
+    pub async fn get_with<Q, F, E>(
+        &self,
+        key: &Q,
+        load: impl FnOnce() -> F,
+    ) -> Result<Option<Arc<V>>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+        F: Future<Output = Result<Option<V>, E>>,
+        E: Display,
+    {
+        Ok(self.read_with(key, load).await?.value)
+    }
+
+    /// As [`get_with`](Self::get_with), and says where the answer came from.
+    #[inline]
+    pub async fn read_with<Q, F, E>(
+        &self,
+        key: &Q,
+        load: impl FnOnce() -> F,
+    ) -> Result<Answer<V>, LoadError<E>>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+        F: Future<Output = Result<Option<V>, E>>,
+        E: Display,
+    {
+        if let Some(answer) = self.hit(key) {
+            return Ok(answer);
+        }
+        Box::pin(async {
+            let mut own_error = None;
+            let loader = async {
+                match load().await {
+                    Ok(value) => Ok(value.map(|value| Arc::new(value) as Value)),
+                    Err(error) => Err(Error::origin(own_error.insert(error))),
+                }
+            };
+            let answer = self.engine.read(&spelled(key), Some(loader)).await;
+            answer.map(cast).map_err(|error| own_error.map_or(LoadError::Cache(error), LoadError::Loader))
+        })
+        .await
+    }
+
+    /// Drops a key from every tier on every node. Call it after the write has committed.
+    ///
+    /// Once polled it runs to its end, even if the caller is dropped. If Redis is out of reach it returns an error,
+    /// but it holds on this node and is retried.
+    pub async fn invalidate<Q>(&self, key: &Q) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.engine.invalidate(&[spelled(key)]).await
+    }
+
+    /// As [`invalidate`](Self::invalidate), for many keys at once.
+    pub async fn invalidate_many<'a, Q>(&self, keys: impl IntoIterator<Item = &'a Q>) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.engine.invalidate(&spell_all(keys)).await
+    }
+
+    /// Drops every key, on every node. It takes the same time however many there are.
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.engine.clear().await
+    }
+
+    /// Loads the keys that no tier has, one statement at a time. Returns how many have a value.
+    pub async fn warm<'a, Q>(&self, keys: impl IntoIterator<Item = &'a Q>) -> Result<u64, Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.engine.warm(&spell_all(keys)).await
+    }
+
+    /// As [`warm`](Self::warm), for every key that the source lists. `progress` is told how many more are done.
+    pub async fn warm_all(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
+        let (mut found, mut cursor) = (0, None);
+        loop {
+            let page = self.engine.scan(cursor.as_deref()).await?;
+            for keys in page.keys.chunks(1024) {
+                found += self.engine.warm(keys).await?;
+                progress(keys.len() as u64);
+            }
+            cursor = page.cursor;
+            if cursor.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Loads keys and keeps them warm on this node: they are refreshed ahead of expiry, and reloaded soon after an
+    /// invalidation. They replace those of an earlier call. At most 100,000 keys can be pinned.
+    pub async fn pin<'a, Q>(&self, keys: impl IntoIterator<Item = &'a Q>) -> Result<(), Error>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.engine.core.source()?;
+        let spellings = spell_all(keys);
+        if spellings.len() > MAX_PINNED {
+            return Err(Error::invalid(format!(
+                "{} keys were given, and at most {MAX_PINNED} can be pinned",
+                spellings.len()
+            )));
+        }
+        self.engine.hot.name(spellings.clone());
+        self.engine.warm(&spellings).await.map(drop)
+    }
+
+    /// Compares every entry in Redis with the source, and invalidates those that differ. `progress` is told how many
+    /// more are done.
+    pub async fn audit(&self, progress: impl FnMut(u64)) -> Result<Audit, Error> {
+        self.engine.audit_all(progress).await
+    }
+}
+
+fn spell_all<'a, Q: Key + ?Sized>(keys: impl IntoIterator<Item = &'a Q>) -> Vec<String> {
+    keys.into_iter().map(spelled).collect()
+}
+
+#[inline]
+fn cast<V: Cacheable>(Answer { value, from }: Untyped) -> Answer<V> {
+    Answer {
+        value: value.map(|value| value.downcast().expect("a generation holds the values of one cache")),
+        from,
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self { engine: Arc::clone(&self.engine), tenancy: Arc::clone(&self.tenancy), types: PhantomData }
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Cache").field(&self.engine.core.local.name).finish()
+    }
+}

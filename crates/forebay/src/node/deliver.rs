@@ -1,0 +1,174 @@
+//! R4: an invalidation goes to Redis, then to the log, then to this node's memory.
+//!
+//! It runs in a task of its own, so it ends even if its caller is cancelled. If Redis fails, memory is dropped all the
+//! same, and the invalidation is kept and retried; until it is delivered this node reads nothing from Redis.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::link::Link;
+use crate::batcher::{Batcher, Sizes, Work, runs};
+use crate::tier::local::Local;
+use crate::tier::message::Message;
+use crate::tier::shared;
+use crate::{Change, Error, ErrorKind, Name};
+
+/// Past this many undelivered names, a cache is cleared instead.
+const MAX_UNDELIVERED: usize = 100_000;
+/// The size of one entry of the log, which with the log's length bounds its memory.
+const MESSAGE_BYTES: usize = 8 << 10;
+const SIZES: Sizes = Sizes { batch: 1024, eager: 2, workers: 2, queue: 1 << 16 };
+
+struct Job {
+    cache: Arc<Local>,
+    change: Change,
+    done: oneshot::Sender<Result<(), Error>>,
+}
+
+/// `None` is the whole cache.
+type Undelivered = HashMap<String, (Arc<Local>, Option<HashSet<Name>>)>;
+
+struct Courier {
+    link: Arc<Link>,
+    undelivered: Mutex<Undelivered>,
+    /// Stays set while a retry is under way.
+    behind: AtomicBool,
+    retrying: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Deliveries(Batcher<Courier>);
+
+impl Deliveries {
+    pub(super) fn new(link: Arc<Link>, runtime: Handle) -> Self {
+        let courier =
+            Courier { link, undelivered: Mutex::default(), behind: false.into(), retrying: ().into() };
+        Self(Batcher::new(courier, SIZES, runtime))
+    }
+
+    /// Starts at the call, not at the first poll. A clear reaches memory through the log, with its epoch.
+    pub(crate) fn send(
+        &self,
+        cache: &Arc<Local>,
+        change: Change,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (done, outcome) = oneshot::channel();
+        if let Err(job) = self.0.push(Job { cache: Arc::clone(cache), change, done }) {
+            self.0
+                .work()
+                .finish(job, &Err(Error::new(ErrorKind::Overloaded, "too many invalidations are waiting")));
+        }
+        async {
+            outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Redis, "the runtime has shut down")))
+        }
+    }
+
+    pub(crate) fn is_behind(&self) -> bool {
+        self.0.work().behind.load(SeqCst)
+    }
+
+    pub(super) fn undelivered(&self) -> usize {
+        self.0
+            .work()
+            .undelivered
+            .lock()
+            .values()
+            .map(|(_, names)| names.as_ref().map_or(1, HashSet::len))
+            .sum()
+    }
+
+    pub(super) async fn retry(&self) -> Result<(), Error> {
+        let courier = self.0.work();
+        let _alone = courier.retrying.lock().await;
+        let taken = std::mem::take(&mut *courier.undelivered.lock());
+        let sends: Vec<_> = taken
+            .into_values()
+            .map(|(cache, names)| {
+                self.send(&cache, names.map_or(Change::All, |names| Change::Names(Vec::from_iter(names))))
+            })
+            .collect();
+        let outcomes = futures_util::future::join_all(sends).await;
+        let undelivered = courier.undelivered.lock();
+        courier.behind.store(!undelivered.is_empty(), SeqCst);
+        outcomes.into_iter().collect()
+    }
+}
+
+impl Work for Courier {
+    type Item = Job;
+
+    async fn run(&self, jobs: Vec<Job>) -> usize {
+        let outcome = self.deliver(&jobs).await;
+        jobs.into_iter().for_each(|job| self.finish(job, &outcome));
+        SIZES.batch
+    }
+}
+
+impl Courier {
+    async fn deliver(&self, jobs: &[Job]) -> Result<(), Error> {
+        let (mut keys, mut changed, mut cleared) = (Vec::new(), HashMap::default(), HashSet::default());
+        for Job { cache, change, .. } in jobs {
+            match change {
+                Change::All => _ = cleared.insert(&cache.name),
+                Change::Names(names) => {
+                    keys.extend(names.iter().map(|name| cache.redis_key(name)));
+                    changed.entry(&cache.name).or_insert_with(Vec::new).extend_from_slice(names);
+                }
+            }
+        }
+        let Link { redis, log, node, .. } = &*self.link;
+        let before = redis.view();
+        shared::delete(redis, &keys).await?;
+        // Readers repeat the deletes if they see other primaries than these. No reader sees the view 0.
+        let view = if redis.view() == before { before.0 } else { 0 };
+        let clears = cleared.into_iter().map(|cache| Message::Epoch {
+            cache: cache.clone(),
+            epoch: fastrand::u64(..),
+            cleared: true,
+        });
+        let changes = changed.iter().flat_map(|(&cache, names)| {
+            runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(|names| Message::Changed {
+                node: *node,
+                view,
+                cache: cache.clone(),
+                names: names.to_vec(),
+            })
+        });
+        let messages: Vec<Message> = clears.chain(changes).collect();
+        log.append(&messages).await
+    }
+
+    fn finish(&self, job: Job, outcome: &Result<(), Error>) {
+        if outcome.is_err() {
+            self.keep(&job);
+            self.link.suspect();
+        }
+        if outcome.is_err() || job.change != Change::All {
+            job.cache.forget(&job.change);
+        }
+        let _ = job.done.send(outcome.clone().map_err(|cause| {
+            let message =
+                "the invalidation holds on this node, but has not reached Redis and will be retried";
+            Error::new(ErrorKind::Redis, format!("{message}: {cause}"))
+        }));
+    }
+
+    fn keep(&self, Job { cache, change, .. }: &Job) {
+        let mut undelivered = self.undelivered.lock();
+        let (_, kept) = undelivered
+            .entry(cache.name.clone())
+            .or_insert_with(|| (Arc::clone(cache), Some(HashSet::default())));
+        match (kept.as_mut(), change) {
+            (Some(kept), Change::Names(names)) if kept.len() + names.len() <= MAX_UNDELIVERED => {
+                kept.extend(names.iter().cloned());
+            }
+            _ => *kept = None,
+        }
+        self.behind.store(true, SeqCst);
+    }
+}

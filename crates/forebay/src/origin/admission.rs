@@ -1,0 +1,167 @@
+//! G5: every call to the origin passes here, and waits its turn or is shed.
+//!
+//! Each cache sends one caller at a time to the node's queue, so caches are served in rotation however many callers
+//! each has. A loader that waits for another cache gives its permit back meanwhile, or nested loads could hold every
+//! permit and wait for each other.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::breaker::Breaker;
+use crate::stats::{LOAD_BUCKETS, OriginStats};
+use crate::{Error, ErrorKind};
+
+/// The most calls of one cache that may wait for the origin.
+const MAX_WAITING: usize = 4096;
+
+/// The limits of one node.
+pub(crate) struct Limits {
+    pub(crate) concurrency: usize,
+    /// Bounds the wait for a turn, and then the call.
+    pub(crate) timeout: Duration,
+    permits: Arc<Semaphore>,
+    rate: Option<DefaultDirectRateLimiter>,
+}
+
+impl Limits {
+    pub(crate) fn new(concurrency: usize, rate: Option<NonZeroU32>, timeout: Duration) -> Self {
+        // The burst comes out of the steady rate, so that no one second holds more than `rate`.
+        let rate = rate.map(|rate| {
+            let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+            let burst = at_least_one(rate.get() / 20);
+            let steady = at_least_one(rate.get() - burst.get() + 1);
+            RateLimiter::direct(Quota::per_second(steady).allow_burst(burst))
+        });
+        Self { concurrency, timeout, permits: Arc::new(Semaphore::new(concurrency)), rate }
+    }
+
+    async fn pace(&self) {
+        let Some(rate) = &self.rate else { return };
+        while let Err(until) = rate.check() {
+            tokio::time::sleep(until.wait_time_from(rate.clock().now())).await;
+        }
+    }
+}
+
+/// One cache's way to the origin.
+pub(crate) struct Admission {
+    pub(crate) limits: Arc<Limits>,
+    pub(crate) breaker: Breaker,
+    places: Semaphore,
+    turn: tokio::sync::Mutex<()>,
+    shed: AtomicU64,
+    failures: AtomicU64,
+    micros: AtomicU64,
+    latencies: [AtomicU64; LOAD_BUCKETS.len() + 1],
+}
+
+impl Admission {
+    pub(crate) fn new(cache: &str, limits: Arc<Limits>) -> Self {
+        Self {
+            limits,
+            breaker: Breaker::new(cache),
+            places: Semaphore::new(MAX_WAITING),
+            turn: tokio::sync::Mutex::new(()),
+            shed: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
+            micros: AtomicU64::new(0),
+            latencies: Default::default(),
+        }
+    }
+
+    /// Runs `call`, which must not have started, within the limits.
+    pub(crate) async fn run<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.breaker.admit()?;
+        let permit = self.enter().await.ok_or_else(|| self.shed())?;
+        let seat = Seat { permits: Arc::clone(&self.limits.permits), state: Mutex::new((Some(permit), 0)) };
+        let (began, limit) = (Instant::now(), self.limits.timeout);
+        let outcome = timeout(limit, SEAT.scope(Arc::new(seat), call)).await.unwrap_or_else(|_| {
+            Err(Error::origin(format!("the origin did not answer within its timeout of {limit:?}")))
+        });
+        self.record(began.elapsed(), outcome.as_ref().err());
+        outcome
+    }
+
+    /// Counts a request that is shed, and gives its error.
+    pub(crate) fn shed(&self) -> Error {
+        self.shed.fetch_add(1, Relaxed);
+        Error::new(
+            ErrorKind::Overloaded,
+            "overloaded: the origin is at its limit, so this request was shed; try again, or raise max_concurrency \
+             or max_rate",
+        )
+    }
+
+    async fn enter(&self) -> Option<OwnedSemaphorePermit> {
+        let _place = self.places.try_acquire().ok()?;
+        let wait = async {
+            let _turn = self.turn.lock().await;
+            let permit = Arc::clone(&self.limits.permits).acquire_owned().await.ok();
+            self.limits.pace().await;
+            permit
+        };
+        timeout(self.limits.timeout, wait).await.ok()?
+    }
+
+    fn record(&self, took: Duration, failure: Option<&Error>) {
+        self.breaker.record(failure);
+        self.failures.fetch_add(failure.is_some().into(), Relaxed);
+        self.micros.fetch_add(took.as_micros() as u64, Relaxed);
+        self.latencies[LOAD_BUCKETS.partition_point(|&bound| bound < took.as_secs_f64())]
+            .fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn stats(&self) -> OriginStats {
+        let latencies: Vec<u64> = self.latencies.iter().map(|count| count.load(Relaxed)).collect();
+        OriginStats {
+            statements: latencies.iter().sum(),
+            failures: self.failures.load(Relaxed),
+            shed: self.shed.load(Relaxed),
+            seconds: self.micros.load(Relaxed) as f64 / 1e6,
+            latencies,
+            fault: self.breaker.cause().map(|cause| cause.to_string()),
+        }
+    }
+}
+
+tokio::task_local! {
+    static SEAT: Arc<Seat>;
+}
+
+/// The permit of a running loader, and the number of nested reads that it is waiting for.
+struct Seat {
+    permits: Arc<Semaphore>,
+    state: Mutex<(Option<OwnedSemaphorePermit>, usize)>,
+}
+
+/// Awaits `read`. If the caller is a loader, its permit is free for others meanwhile.
+pub(crate) async fn step_aside<T>(read: impl Future<Output = T>) -> T {
+    struct Away<'a>(&'a Seat);
+    impl Drop for Away<'_> {
+        fn drop(&mut self) {
+            self.0.state.lock().1 -= 1;
+        }
+    }
+
+    let seat = SEAT.try_with(Arc::clone).ok();
+    let away = seat.as_deref().map(|seat| {
+        let mut state = seat.state.lock();
+        *state = (None, state.1 + 1);
+        Away(seat)
+    });
+    let output = read.await;
+    drop(away);
+    if let Some(seat) = seat.filter(|seat| seat.state.lock().1 == 0) {
+        let permit = Arc::clone(&seat.permits).acquire_owned().await.ok();
+        seat.state.lock().0 = permit;
+    }
+    output
+}

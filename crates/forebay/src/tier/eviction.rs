@@ -1,0 +1,109 @@
+//! The order in which entries leave memory: S3-FIFO, with a queue of its own for "missing".
+//!
+//! A new entry is on probation, and moves to the main queue only if it is read again, so a scan cannot flush the hot
+//! set. "Missing" has a small share of the budget and competes only with itself. A hit moves nothing: it sets a
+//! counter in the entry, which is why reads need no lock.
+
+use std::collections::VecDeque;
+
+/// Finds one entry without a copy of its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Handle {
+    pub(super) hash: u32,
+    /// Tells the entry from others with its hash, and from later ones with its key. Never 0.
+    pub(super) ticket: u32,
+}
+
+impl Handle {
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.hash) << 32 | u64::from(self.ticket)
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
+        (bits != 0).then_some(Self { hash: (bits >> 32) as u32, ticket: bits as u32 })
+    }
+}
+
+pub(super) const PROBATION: u8 = 0;
+pub(super) const MAIN: u8 = 1;
+pub(super) const MISSING: u8 = 2;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Oldest first. The handle of a removed entry stays until it is met.
+    pub(super) handles: VecDeque<Handle>,
+    pub(super) entries: usize,
+    pub(super) bytes: u64,
+}
+
+pub(super) struct Order {
+    queues: [Queue; 3],
+    /// The hashes of entries that left lately. One that comes back skips probation.
+    ghosts: Vec<u32>,
+    ticket: u32,
+}
+
+impl Order {
+    pub(super) fn new() -> Self {
+        Self { queues: Default::default(), ghosts: vec![0; 64], ticket: 0 }
+    }
+
+    pub(super) fn queue(&mut self, queue: u8) -> &mut Queue {
+        &mut self.queues[usize::from(queue)]
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.queues.iter().map(|queue| queue.bytes).sum()
+    }
+
+    pub(super) fn entries(&self) -> usize {
+        self.queues.iter().map(|queue| queue.entries).sum()
+    }
+
+    /// The handle and the queue for a new entry.
+    pub(super) fn place(&mut self, hash: u32, missing: bool) -> (Handle, u8) {
+        if self.entries() > self.ghosts.len() * 2 {
+            self.ghosts = vec![0; self.ghosts.len() * 2];
+        }
+        self.ticket = self.ticket.checked_add(1).unwrap_or(1);
+        let returning = *self.ghost(hash) == hash;
+        let queue = match (missing, returning) {
+            (true, _) => MISSING,
+            (false, true) => MAIN,
+            (false, false) => PROBATION,
+        };
+        (Handle { hash, ticket: self.ticket }, queue)
+    }
+
+    pub(super) fn enter(&mut self, queue: u8, handle: Handle, weight: u32) {
+        let queue = self.queue(queue);
+        queue.handles.push_back(handle);
+        queue.entries += 1;
+        queue.bytes += u64::from(weight);
+    }
+
+    pub(super) fn leave(&mut self, queue: u8, weight: u32) {
+        let queue = self.queue(queue);
+        queue.entries -= 1;
+        queue.bytes -= u64::from(weight);
+    }
+
+    pub(super) fn ghost(&mut self, hash: u32) -> &mut u32 {
+        let index = hash as usize & (self.ghosts.len() - 1);
+        &mut self.ghosts[index]
+    }
+
+    /// The queue that must give up an entry, if any must.
+    pub(super) fn crowded(&self, budget: u64) -> Option<u8> {
+        let [probation, main, missing] = &self.queues;
+        if missing.bytes > budget / 32 {
+            Some(MISSING)
+        } else if self.bytes() <= budget {
+            None
+        } else if probation.bytes > budget / 10 || main.entries == 0 {
+            Some(PROBATION)
+        } else {
+            Some(MAIN)
+        }
+    }
+}

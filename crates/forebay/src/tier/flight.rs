@@ -1,0 +1,162 @@
+//! Flights: concurrent reads of one key on one node share one trip beyond memory.
+//!
+//! - R2: an invalidation marks the running flight, and a marked flight does not fill memory. Marking and filling
+//!   happen under one lock, so neither can slip between the other's check and act.
+//! - R3: a read never joins a marked flight. It joins the one queued behind it, which starts when that one ends.
+//! - Each flight has one [`Duty`]. Whoever holds it must land the flight; dropping it sends the waiters round again.
+
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+
+use super::ident::Ident;
+use super::memory::{Cached, Memory};
+use crate::{Error, Name};
+
+const SHARDS: usize = 16;
+
+/// How a flight ended.
+pub(crate) enum Outcome {
+    /// Redis had it.
+    Shared(Cached),
+    /// It was loaded.
+    Loaded(Cached),
+    Failed(Error),
+    /// Its duty was dropped.
+    Abandoned,
+}
+
+pub(crate) struct Flight {
+    pub(crate) generation: u32,
+    pub(crate) ident: Ident,
+    pub(crate) outcome: SetOnce<Outcome>,
+    /// Signalled when another node's lease on this key may have ended.
+    pub(crate) nudge: Notify,
+}
+
+struct Slot {
+    running: Arc<Flight>,
+    marked: bool,
+    queued: Option<Arc<Flight>>,
+}
+
+type Slots = HashMap<(u32, Name), Slot>;
+
+/// The flights of one cache.
+pub(crate) struct Flights {
+    memory: Arc<Memory>,
+    hasher: RandomState,
+    shards: [Mutex<Slots>; SHARDS],
+}
+
+/// What a read must do about its flight.
+pub(crate) enum Role {
+    Wait,
+    Lead(Duty),
+    /// Lead it, once this marked flight has ended.
+    LeadAfter(Duty, Arc<Flight>),
+}
+
+impl Flights {
+    pub(crate) fn new(memory: Arc<Memory>) -> Self {
+        Self { memory, hasher: RandomState::default(), shards: Default::default() }
+    }
+
+    fn shard(&self, name: &[u8]) -> &Mutex<Slots> {
+        &self.shards[self.hasher.hash_one(name) as usize % SHARDS]
+    }
+
+    pub(crate) fn join(self: &Arc<Self>, generation: u32, ident: &Ident) -> (Arc<Flight>, Role) {
+        let start = || {
+            let flight =
+                Flight { generation, ident: ident.clone(), outcome: SetOnce::new(), nudge: Notify::new() };
+            let flight = Arc::new(flight);
+            (Arc::clone(&flight), Duty { flights: Arc::clone(self), flight })
+        };
+        match self.shard(ident.name()).lock().entry((generation, Name::from_slice(ident.name()))) {
+            Entry::Vacant(vacant) => {
+                let (flight, duty) = start();
+                vacant.insert(Slot { running: Arc::clone(&flight), marked: false, queued: None });
+                (flight, Role::Lead(duty))
+            }
+            Entry::Occupied(occupied) => match occupied.into_mut() {
+                Slot { running: flight, marked: false, .. } | Slot { queued: Some(flight), .. } => {
+                    (Arc::clone(flight), Role::Wait)
+                }
+                Slot { running, queued, .. } => {
+                    let (flight, duty) = start();
+                    *queued = Some(Arc::clone(&flight));
+                    (flight, Role::LeadAfter(duty, Arc::clone(running)))
+                }
+            },
+        }
+    }
+
+    /// Marks the key's flight and drops its entry.
+    pub(crate) fn invalidate(&self, generation: u32, name: &Name) {
+        let mut slots = self.shard(name).lock();
+        if !slots.is_empty()
+            && let Some(slot) = slots.get_mut(&(generation, name.clone()))
+        {
+            slot.marked = true;
+            slot.running.nudge.notify_one();
+        }
+        self.memory.remove(generation, name);
+    }
+
+    pub(crate) fn nudge(&self, generation: u32, name: &Name) {
+        if let Some(slot) = self.shard(name).lock().get(&(generation, name.clone())) {
+            slot.running.nudge.notify_one();
+        }
+    }
+
+    pub(crate) fn nudge_all(&self) {
+        for shard in &self.shards {
+            shard.lock().values().for_each(|slot| slot.running.nudge.notify_one());
+        }
+    }
+
+    fn end(&self, flight: &Arc<Flight>, outcome: Outcome, keep: Option<(Cached, usize)>) {
+        let key = (flight.generation, Name::from_slice(flight.ident.name()));
+        if let Entry::Occupied(mut occupied) = self.shard(flight.ident.name()).lock().entry(key) {
+            let slot = occupied.get_mut();
+            let queued = slot.queued.take();
+            if Arc::ptr_eq(&slot.running, flight) {
+                if let Some((cached, size)) = keep.filter(|_| !slot.marked) {
+                    self.memory.insert(flight.generation, &flight.ident, cached, size);
+                }
+                match queued {
+                    Some(running) => *slot = Slot { running, marked: false, queued: None },
+                    None => drop(occupied.remove()),
+                }
+            }
+        }
+        let _ = flight.outcome.set(outcome);
+    }
+}
+
+/// The right, and the obligation, to end a flight.
+pub(crate) struct Duty {
+    flights: Arc<Flights>,
+    pub(crate) flight: Arc<Flight>,
+}
+
+impl Duty {
+    /// Ends the flight. `keep`, with its value's size, goes into memory unless the flight was marked.
+    pub(crate) fn land(self, outcome: Outcome, keep: Option<(Cached, usize)>) {
+        self.flights.end(&self.flight, outcome, keep);
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        if !self.flight.outcome.initialized() {
+            self.flights.end(&self.flight, Outcome::Abandoned, None);
+        }
+    }
+}

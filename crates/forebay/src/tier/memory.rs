@@ -1,0 +1,340 @@
+//! The memory tier: one store and one budget for all the caches of a node.
+//!
+//! Reads take no lock. Every change is made under the one lock of [`Books`], so the map and the accounts agree.
+//! An entry is keyed by a generation, which is unique to a cache and replaced when it is cleared: that makes
+//! `clear` O(1), and a load that began before it can only store an entry that nobody will look for.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use papaya::{Equivalent, Guard, HashSet};
+use parking_lot::Mutex;
+
+use super::Value;
+pub(crate) use super::eviction::Handle;
+use super::eviction::{MAIN, MISSING, Order, PROBATION};
+use super::ident::Ident;
+use crate::clock::{self, Millis};
+
+/// What an entry costs beyond its key and value: itself, its slots in the map and the queue, its `Arc`.
+const OVERHEAD: usize = size_of::<Entry>() + 48;
+/// An entry survives this many passes of the main queue without being read.
+const MAX_READS: u8 = 3;
+/// Freed memory is reclaimed in batches, which is too slow for an entry of this size.
+const LARGE: u32 = 64 << 10;
+
+/// What memory holds for a key.
+#[derive(Clone)]
+pub(crate) struct Cached {
+    /// `None` is "missing".
+    pub(crate) value: Option<Value>,
+    /// The value was current at this time, or later.
+    pub(crate) as_of: Millis,
+    pub(crate) expires: Millis,
+}
+
+pub(crate) struct Entry {
+    pub(crate) ident: Ident,
+    pub(crate) cached: Cached,
+    pub(crate) handle: Handle,
+    generation: u32,
+    weight: u32,
+    reads: AtomicU8,
+    queue: AtomicU8,
+}
+
+impl Entry {
+    /// Writes only until the counter is full, so that the readers of a hot entry do not share a written line.
+    #[inline]
+    pub(crate) fn touch(&self) {
+        let reads = self.reads.load(Relaxed);
+        if reads < MAX_READS {
+            self.reads.store(reads + 1, Relaxed);
+        }
+    }
+}
+
+pub(crate) struct Memory {
+    pub(crate) budget: u64,
+    map: HashSet<Entry, RandomState>,
+    hasher: RandomState,
+    books: Mutex<Books>,
+}
+
+struct Books {
+    order: Order,
+    /// The generations in use, each with how long past expiry its entries may still be served.
+    live: HashMap<u32, Millis>,
+    last_generation: u32,
+    swept: usize,
+}
+
+impl Memory {
+    pub(crate) fn new(budget: u64) -> Self {
+        let books = Books { order: Order::new(), live: HashMap::default(), last_generation: 0, swept: 0 };
+        Self { budget, map: HashSet::default(), hasher: RandomState::default(), books: Mutex::new(books) }
+    }
+
+    pub(crate) fn new_generation(&self, grace: Millis) -> u32 {
+        let mut books = self.books.lock();
+        loop {
+            let generation = books.last_generation.wrapping_add(1);
+            books.last_generation = generation;
+            if !books.live.contains_key(&generation) {
+                books.live.insert(generation, grace);
+                return generation;
+            }
+        }
+    }
+
+    pub(crate) fn retire(&self, generation: u32) {
+        self.books.lock().live.remove(&generation);
+    }
+
+    #[inline]
+    fn lookup<'a>(&self, generation: u32, name: &'a [u8]) -> Lookup<'a> {
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write_u32(generation);
+        hasher.write(name);
+        Lookup { hash: (hasher.finish() >> 32) as u32, generation, name }
+    }
+
+    #[inline]
+    pub(crate) fn get<R>(
+        &self,
+        generation: u32,
+        name: &[u8],
+        look: impl FnOnce(&Entry) -> Option<R>,
+    ) -> Option<R> {
+        self.map.get(&self.lookup(generation, name), &self.map.guard()).and_then(look)
+    }
+
+    /// The key of the entry that `handle` was taken from, if it is still here.
+    pub(crate) fn ident(&self, handle: Handle) -> Option<Ident> {
+        self.map.get(&handle, &self.map.guard()).map(|entry| entry.ident.clone())
+    }
+
+    /// Stores an entry whose value takes `size` bytes. One that would take an eighth of the budget is left out.
+    pub(crate) fn insert(&self, generation: u32, ident: &Ident, cached: Cached, size: usize) {
+        let weight = u32::try_from(OVERHEAD + ident.heap_bytes() + size).unwrap_or(u32::MAX);
+        if u64::from(weight) > self.budget / 8 {
+            return self.remove(generation, ident.name());
+        }
+        let (lookup, guard) = (self.lookup(generation, ident.name()), self.map.guard());
+        let mut books = self.books.lock();
+        let reads = self.map.get(&lookup, &guard).map_or(0, |old| {
+            self.release(&mut books.order, old, &guard);
+            old.reads.load(Relaxed)
+        });
+        let (handle, queue) = books.order.place(lookup.hash, cached.value.is_none());
+        books.order.enter(queue, handle, weight);
+        let (reads, queue) = (reads.into(), queue.into());
+        self.map
+            .insert(Entry { ident: ident.clone(), cached, handle, generation, weight, reads, queue }, &guard);
+        while let Some(queue) = books.order.crowded(self.budget) {
+            self.evict(&mut books, queue, &guard);
+        }
+        drop(books);
+        if weight > LARGE {
+            guard.flush();
+        }
+    }
+
+    pub(crate) fn remove(&self, generation: u32, name: &[u8]) {
+        let (lookup, guard) = (self.lookup(generation, name), self.map.guard());
+        if self.map.contains(&lookup, &guard) {
+            let mut books = self.books.lock();
+            if let Some(entry) = self.map.get(&lookup, &guard) {
+                self.release(&mut books.order, entry, &guard);
+                self.map.remove(&lookup, &guard);
+            }
+        }
+    }
+
+    /// Takes an entry out of the accounts while its handle is still queued.
+    fn release(&self, order: &mut Order, entry: &Entry, guard: &impl Guard) {
+        let queue = entry.queue.load(Relaxed);
+        order.leave(queue, entry.weight);
+        *order.ghost(entry.handle.hash) = entry.handle.hash;
+        // A queue that is never crowded would otherwise keep such handles for ever.
+        let queue = order.queue(queue);
+        if queue.handles.len() > 2 * queue.entries + 64 {
+            for _ in 0..4 {
+                let live = queue.handles.pop_front().filter(|handle| self.map.contains(handle, guard));
+                queue.handles.extend(live);
+            }
+        }
+    }
+
+    /// Evicts the oldest entry of a queue, or gives it another round if it was read.
+    fn evict(&self, books: &mut Books, queue: u8, guard: &impl Guard) {
+        let handle = books.order.queue(queue).handles.pop_front().expect("a crowded queue has entries");
+        let Some(entry) = self.map.get(&handle, guard) else { return };
+        books.order.leave(queue, entry.weight);
+        let reads = entry.reads.load(Relaxed);
+        if reads > 0 && books.live.contains_key(&entry.generation) {
+            let (next, reads) = if queue == PROBATION { (MAIN, 0) } else { (queue, reads - 1) };
+            entry.reads.store(reads, Relaxed);
+            entry.queue.store(next, Relaxed);
+            books.order.enter(next, handle, entry.weight);
+        } else {
+            if queue == PROBATION {
+                *books.order.ghost(handle.hash) = handle.hash;
+            }
+            self.map.remove(&handle, guard);
+        }
+    }
+
+    /// Looks at the next `count` places of each queue, and frees the entries that can never be served again.
+    pub(crate) fn sweep(&self, count: usize) {
+        let (now, guard) = (clock::now(), self.map.guard());
+        let mut books = self.books.lock();
+        let start = books.swept;
+        books.swept = start.wrapping_add(count);
+        for queue in [PROBATION, MAIN, MISSING] {
+            for step in 0..count.min(books.order.queue(queue).handles.len()) {
+                let handles = &books.order.queue(queue).handles;
+                let Some(index) = start.wrapping_add(step).checked_rem(handles.len()) else { break };
+                let Some(entry) = self.map.get(&handles[index], &guard) else { continue };
+                if books.live.get(&entry.generation).is_none_or(|grace| now > entry.cached.expires + grace) {
+                    self.release(&mut books.order, entry, &guard);
+                    self.map.remove(&entry.handle, &guard);
+                }
+            }
+        }
+        drop(books);
+        guard.flush();
+    }
+
+    /// Bytes and entries.
+    pub(crate) fn usage(&self) -> (u64, u64) {
+        let books = self.books.lock();
+        (books.order.bytes(), books.order.entries() as u64)
+    }
+}
+
+/// An entry is found by key or by handle. Both know its hash, so that is all that the map hashes.
+struct Lookup<'a> {
+    hash: u32,
+    generation: u32,
+    name: &'a [u8],
+}
+
+impl Hash for Lookup<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
+}
+
+impl Equivalent<Entry> for Lookup<'_> {
+    #[inline]
+    fn equivalent(&self, entry: &Entry) -> bool {
+        self.generation == entry.generation && self.name == entry.ident.name()
+    }
+}
+
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u32(self.hash);
+    }
+}
+
+impl Equivalent<Entry> for Handle {
+    fn equivalent(&self, entry: &Entry) -> bool {
+        *self == entry.handle
+    }
+}
+
+impl Hash for Entry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.handle.hash(state);
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.generation == other.generation && self.ident.name() == other.ident.name()
+    }
+}
+
+impl Eq for Entry {}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn put(memory: &Memory, generation: u32, key: u32, value: Option<u32>, size: usize) {
+        let (key, value) = (key.to_string(), value.map(|value| Arc::new(value) as Value));
+        let cached = Cached { value, as_of: 0, expires: clock::now() + 60_000 };
+        memory.insert(generation, &Ident::new(key.as_bytes(), &key).unwrap(), cached, size);
+    }
+
+    fn get(memory: &Memory, generation: u32, key: u32) -> Option<Option<u32>> {
+        memory.get(generation, key.to_string().as_bytes(), |entry| {
+            entry.touch();
+            Some(entry.cached.value.as_ref().map(|value| *value.downcast_ref().unwrap()))
+        })
+    }
+
+    #[test]
+    fn random_use_keeps_the_budget_the_accounts_and_the_latest_values() {
+        for seed in 0..8 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let memory = Memory::new(20_000 << seed);
+            let generation = memory.new_generation(0);
+            let mut model = HashMap::default();
+            for step in 0..10_000 {
+                let key = random.u32(0..300);
+                match random.u8(0..4) {
+                    0 => {
+                        memory.remove(generation, key.to_string().as_bytes());
+                        model.remove(&key);
+                    }
+                    1 => {
+                        assert!(get(&memory, generation, key).is_none_or(|got| model.get(&key) == Some(&got)))
+                    }
+                    _ => {
+                        let value = (random.u8(0..5) > 0).then_some(step);
+                        put(&memory, generation, key, value, random.usize(0..3000));
+                        model.insert(key, value);
+                    }
+                }
+            }
+            let weights: Vec<u64> = memory.map.pin().iter().map(|entry| entry.weight.into()).collect();
+            assert_eq!(memory.usage(), (weights.iter().sum(), weights.len() as u64), "seed {seed}");
+            assert!(memory.usage().0 <= memory.budget, "seed {seed}");
+            let handles: usize =
+                (0..3).map(|queue| memory.books.lock().order.queue(queue).handles.len()).sum();
+            assert!(handles < 1500, "seed {seed}: {handles} handles for at most 300 entries");
+        }
+    }
+
+    #[test]
+    fn neither_a_scan_nor_a_flood_of_missing_keys_pushes_out_hot_entries() {
+        let memory = Memory::new(300_000);
+        let generation = memory.new_generation(0);
+        for key in 0..500 {
+            put(&memory, generation, key, Some(key), 100);
+            get(&memory, generation, key);
+        }
+        for key in 1000..20_000 {
+            put(&memory, generation, key, (key % 2 == 0).then_some(key), 100);
+        }
+        assert!((0..500).all(|key| get(&memory, generation, key) == Some(Some(key))));
+    }
+
+    #[test]
+    fn sweeping_frees_a_retired_generation_and_no_other() {
+        let memory = Memory::new(1 << 20);
+        let (old, new) = (memory.new_generation(0), memory.new_generation(0));
+        (0..1000).for_each(|key| put(&memory, if key < 900 { old } else { new }, key, Some(key), 10));
+        memory.retire(old);
+        (0..100).for_each(|_| memory.sweep(256));
+        assert_eq!(memory.usage().1, 100);
+    }
+}
