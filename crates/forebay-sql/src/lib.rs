@@ -3,9 +3,12 @@
 mod database;
 mod driver;
 mod naming;
+mod query;
+mod rows;
 mod schema;
 mod value;
 
 pub use database::{Database, DatabaseBuilder, Follow};
+pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
 pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
 pub use value::Json;

@@ -23,13 +23,13 @@ pub(crate) enum Driver {
 /// The rows that a statement returned.
 #[derive(Debug, Default)]
 pub(crate) struct ResultSet {
-    width: usize,
+    pub(crate) names: Vec<String>,
     values: Vec<Value>,
 }
 
 impl ResultSet {
     pub(crate) fn rows(&self) -> std::slice::ChunksExact<'_, Value> {
-        self.values.chunks_exact(self.width.max(1))
+        self.values.chunks_exact(self.names.len().max(1))
     }
 }
 

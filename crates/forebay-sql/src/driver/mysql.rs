@@ -93,7 +93,10 @@ impl Pool {
                     let row = row.unwrap_raw().into_iter().flatten().zip(columns.iter());
                     values.extend(row.map(|(value, column)| mysql_value::value(value, column)));
                 }
-                Ok(ResultSet { width: columns.len(), values })
+                Ok(ResultSet {
+                    names: columns.iter().map(|column| column.name_str().into()).collect(),
+                    values,
+                })
             })
         })
         .await

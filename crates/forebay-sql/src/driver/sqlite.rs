@@ -71,7 +71,7 @@ impl Sqlite {
                     values.push(value(row.get_ref(index)?, column));
                 }
             }
-            Ok(ResultSet { width: described.len(), values })
+            Ok(ResultSet { names: described.into_iter().map(|column| column.name).collect(), values })
         })
         .await
     }

@@ -74,6 +74,10 @@ impl Keys {
         Ok(())
     }
 
+    pub(crate) fn is_valid(&self, spelling: &str) -> bool {
+        self.name(spelling, &mut NameBuffer::new()).is_ok()
+    }
+
     /// Names a key without I/O.
     #[inline]
     fn name(&self, spelling: &str, buffer: &mut NameBuffer) -> Result<Named, Error> {

@@ -1,0 +1,120 @@
+//! All that is worked out from a definition and the schema: statements, names of columns, and what to follow.
+
+use forebay::Error;
+
+use super::definition::{Definition, Draft, repeated};
+use super::scan::Scan;
+use crate::Database;
+use crate::naming::{Keys, Reader};
+use crate::query::{Catalog, Read, Syntax, Template, break_ties, reads, refuse_volatile};
+use crate::schema::{Column, list, same_name};
+use crate::value::Fields;
+
+pub(super) struct Plan {
+    pub(super) database: Database,
+    pub(super) keys: Keys,
+    pub(super) template: Template,
+    /// The columns of a statement's result, and which of them hold the key.
+    pub(super) names: Vec<String>,
+    pub(super) key_at: Vec<usize>,
+    pub(super) fields: Fields,
+    pub(super) many: bool,
+    pub(super) limit: Option<usize>,
+    pub(super) scan: Scan,
+    /// Empty if nothing is followed.
+    pub(super) reads: Vec<Read>,
+    tables: Vec<(String, String)>,
+}
+
+impl Plan {
+    pub(super) async fn new(database: &Database, definition: &Definition) -> Result<Self, Error> {
+        let syntax = Syntax::of(database);
+        let Draft { mut query, key, hidden, depends, table, totally_ordered } =
+            definition.draft(database).await?;
+        let catalog = Catalog::load(database, &query, definition.followed).await?;
+        if definition.followed {
+            refuse_volatile(database, &query, &catalog).await?;
+        }
+        let columns = database.driver().describe(&query.to_string()).await?;
+        let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+        if let Some(name) = repeated(&names) {
+            return Err(Error::config(format!(
+                "two columns are called {name:?}: leave one out, or give it an alias"
+            )));
+        }
+        let key_at: Vec<_> = key.iter().map(|part| find_output(&names, part)).collect::<Result<_, _>>()?;
+        let key_columns: Vec<&Column> = key_at.iter().map(|&at| &columns[at]).collect();
+        // The server refuses in parentheses whatever does more than read, such as SELECT INTO.
+        database.driver().describe(&format!("SELECT 1 FROM ({query}) AS q")).await?;
+        let keys = match &table {
+            Some(table) => Keys::of_table(database, table, &definition.key).await?,
+            None => Keys::new(database, &format!("({query})"), &key_columns).await?,
+        };
+        let reads = match definition.followed {
+            true => reads(database, &query, &catalog, (&key, &keys), &depends).await?,
+            false => Vec::new(),
+        };
+        if !totally_ordered {
+            break_ties(syntax, &mut query, &columns[..columns.len() - hidden], definition.many)?;
+        }
+        let parts: Vec<_> = key_at.iter().copied().zip(keys.placeholders().map(String::from)).collect();
+        let template = Template::new(syntax, &query, &columns, &parts, definition.many)?;
+        if template.is_limited() && definition.limit.is_some() {
+            return Err(Error::config("the query has a LIMIT of its own: leave out `limit`"));
+        }
+        database.driver().describe(&template.batch(1, 1)).await?;
+        Ok(Self {
+            database: database.clone(),
+            scan: Scan::new(&query, &key_columns, &keys),
+            fields: Fields::new(names[..names.len() - hidden].to_vec()),
+            many: definition.many,
+            limit: definition.limit.map(|limit| limit as usize),
+            tables: catalog.tables(),
+            reads,
+            keys,
+            template,
+            names,
+            key_at,
+        })
+    }
+}
+
+fn find_output(names: &[String], key: &str) -> Result<usize, Error> {
+    names.iter().position(|name| same_name(name, key)).ok_or_else(|| {
+        Error::config(format!(
+            "the key {key:?} is not a column of the query's result, which has: {}",
+            list(names)
+        ))
+    })
+}
+
+/// Plans again after the schema has changed.
+pub(super) struct Planner {
+    pub(super) definition: Definition,
+    /// What the cache was set up to follow.
+    pub(super) followed: Vec<Read>,
+}
+
+impl Reader for Planner {
+    type Output = Plan;
+
+    async fn read(&self, database: &Database) -> Result<Plan, Error> {
+        let plan = Plan::new(database, &self.definition).await?;
+        match plan.reads.iter().find(|read| !self.followed.iter().any(|followed| followed.covers(read))) {
+            Some(read) => Err(Error::origin(format!(
+                "since the schema changed, the cache reads {:?} in a way that is not being followed: restart to \
+                 follow it",
+                read.table
+            ))),
+            None => Ok(plan),
+        }
+    }
+
+    fn tables<'a>(&'a self, plan: &'a Plan) -> &'a [(String, String)] {
+        &plan.tables
+    }
+
+    fn keys(plan: &Plan) -> &Keys {
+        &plan.keys
+    }
+}
