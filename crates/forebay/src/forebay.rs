@@ -10,7 +10,7 @@ use crate::cache::host::Host;
 use crate::node::{Node, Settings};
 use crate::origin::admission::Limits;
 use crate::redis::{Layout, Redis, RedisHealth};
-use crate::{CacheBuilder, Cacheable, Error, Key, Lock, Stats};
+use crate::{CacheBuilder, Cacheable, Error, Key, Leaderboard, Lock, Stats, Visitors};
 
 /// One node: a memory budget, a tie to Redis, and limits on the origin, shared by its caches. Clones share it.
 ///
@@ -52,6 +52,16 @@ impl Forebay {
         self.host.node.locks.lock(name)
     }
 
+    /// The leaderboard called `name`, shared by the nodes of this namespace.
+    pub fn leaderboard(&self, name: &str) -> Leaderboard {
+        Leaderboard::new(self.redis().cloned(), &self.host.node.layout, name)
+    }
+
+    /// The visitor counts of `page`, shared by the nodes of this namespace.
+    pub fn visitors(&self, page: &str) -> Visitors {
+        Visitors::new(self.redis().cloned(), &self.host.node.layout, page)
+    }
+
     /// The figures of this node and its caches.
     pub fn stats(&self) -> Stats {
         self.host.stats()
@@ -59,8 +69,8 @@ impl Forebay {
 
     /// Asks each Redis primary for its figures. Without Redis there are none.
     pub async fn redis_health(&self) -> Vec<RedisHealth> {
-        match &self.host.node.fleet {
-            Some(fleet) => fleet.link.redis.health().await,
+        match self.redis() {
+            Some(redis) => redis.health().await,
             None => Vec::new(),
         }
     }
@@ -68,6 +78,10 @@ impl Forebay {
     /// Makes a last try at undelivered invalidations, and ends the background tasks. Call it last, before exit.
     pub async fn close(&self) {
         self.host.node.close().await;
+    }
+
+    fn redis(&self) -> Option<&Redis> {
+        self.host.node.fleet.as_ref().map(|fleet| &fleet.link.redis)
     }
 }
 

@@ -12,8 +12,8 @@ use super::claim::{Answer, Claim, PLACE, RETRY_PAUSE, Registry, Ticket};
 use super::guard::Term;
 use super::waiters::Grant;
 use super::{LockError, LockGuard};
-use crate::redis::Redis;
-use crate::{Error, ErrorKind, MAX_KEY_BYTES, clock};
+use crate::redis::{Redis, check_name};
+use crate::{Error, ErrorKind, clock};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -179,15 +179,11 @@ impl Lock {
 
     fn claim(&self) -> Result<Claim, Error> {
         let registry = Redis::required(self.registry.as_ref(), "locks")?;
-        if self.name.is_empty() || self.name.len() > MAX_KEY_BYTES {
-            return Err(Error::invalid(format!("the name of a lock must have 1 to {MAX_KEY_BYTES} bytes")));
-        }
+        check_name("a lock's name", &self.name)?;
         if self.lease < MIN_LEASE {
             return Err(Error::invalid(format!("the lease of a lock must be at least {MIN_LEASE:?}")));
         }
-        if self.owner.as_deref() == Some("") {
-            return Err(Error::invalid("the owner of a lock must not be empty"));
-        }
+        self.owner.iter().try_for_each(|owner| check_name("a lock's owner", owner))?;
         Ok(Claim::new(registry, self.field.clone(), self.owner.as_deref(), self.lease))
     }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::Error;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Error, MAX_KEY_BYTES};
 
 const MAX_NAMESPACE_BYTES: usize = 256;
 
@@ -43,4 +45,33 @@ impl Layout {
     pub(crate) fn starting_with(prefix: &[u8]) -> Vec<u8> {
         prefix.iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect()
     }
+}
+
+/// The keys of one named thing, such as a leaderboard. They share a slot, so that one script can use them all.
+#[derive(Clone)]
+pub(crate) struct Family {
+    prefix: Vec<u8>,
+}
+
+impl Family {
+    pub(crate) fn new(layout: &Layout, kind: &str, name: &str) -> Self {
+        // The tag is a digest, since the name may hold braces of its own.
+        Self { prefix: layout.key(format_args!("{kind}:{{{:016x}}}:{name}:", xxh3_64(name.as_bytes()))) }
+    }
+
+    /// `part` must have no colon.
+    pub(crate) fn key(&self, part: impl std::fmt::Display) -> Vec<u8> {
+        [&self.prefix, part.to_string().as_bytes()].concat()
+    }
+}
+
+/// Checks the size of a user's text that Redis is to store.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.len() > MAX_KEY_BYTES {
+        return Err(Error::invalid(format!(
+            "{what} must have 1 to {MAX_KEY_BYTES} bytes, not {}",
+            name.len()
+        )));
+    }
+    Ok(())
 }

@@ -28,7 +28,7 @@ pub(crate) use call::{Call, Primary, Reply, Script};
 pub(crate) use connection::Listener;
 pub use inspect::RedisHealth;
 pub(crate) use inspect::ScanCursor;
-pub(crate) use layout::Layout;
+pub(crate) use layout::{Family, Layout, check_name};
 pub(crate) use topology::View;
 
 use crate::{Error, ErrorKind};

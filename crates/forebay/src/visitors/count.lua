@@ -1,0 +1,9 @@
+#!lua flags=allow-oom
+-- Counts the union of the HyperLogLogs KEYS[2..], for the days from number ARGV[1] on. KEYS[1] is the set of days
+-- that had visitors. Returns {count, 0}, or {0, the position from 1 of the last such day whose key is gone}.
+for i = #KEYS, 2, -1 do
+  if redis.call('EXISTS', KEYS[i]) == 0 and redis.call('SISMEMBER', KEYS[1], ARGV[1] + i - 2) == 1 then
+    return { 0, i - 1 }
+  end
+end
+return { redis.call('PFCOUNT', unpack(KEYS, 2)), 0 }

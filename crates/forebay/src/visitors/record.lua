@@ -1,0 +1,9 @@
+-- Adds visitors ARGV[4..] to the HyperLogLog KEYS[2] of day ARGV[1], and notes that day in the set KEYS[1].
+-- ARGV[2] and ARGV[3] are the seconds that the two keys must live at least.
+redis.call('PFADD', KEYS[2], unpack(ARGV, 4))
+redis.call('SADD', KEYS[1], ARGV[1])
+for i = 1, 2 do
+  if redis.call('TTL', KEYS[i]) < tonumber(ARGV[i + 1]) then
+    redis.call('EXPIRE', KEYS[i], ARGV[i + 1])
+  end
+end
