@@ -1,1 +1,24 @@
 //! Serves MySQL rows to any Redis or HTTP client, through memory and Redis.
+//!
+//! ```no_run
+//! use forebay_server::{Config, Server};
+//!
+//! # async fn example() -> Result<(), forebay::Error> {
+//! let server = Server::open(Config::load("forebay.toml".as_ref())?).await?;
+//! println!("listening on {}", server.resp_address());
+//! server.run(async { tokio::signal::ctrl_c().await.unwrap() }).await
+//! # }
+//! ```
+
+mod access;
+mod commands;
+mod config;
+mod http;
+mod listener;
+mod resp;
+mod server;
+mod service;
+
+pub use commands::run;
+pub use config::Config;
+pub use server::Server;

@@ -1,0 +1,129 @@
+//! The HTTP API: its routes, and the limits on a connection.
+
+mod error;
+mod extract;
+mod guard;
+mod leaderboards;
+mod rows;
+mod visitors;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{Method, Request, StatusCode, Uri};
+use axum::response::IntoResponse;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use futures_util::future::Either;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use self::error::Failure;
+use crate::listener::linger;
+use crate::service::{Service, excerpt};
+
+/// What a client is sent when the port has all the connections that it allows.
+pub(crate) const TOO_MANY_CLIENTS: &str = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n\
+    Connection: close\r\nContent-Type: application/json\r\n\r\n\
+    {\"error\":\"max number of clients reached: raise max_connections\"}";
+
+/// The most bytes in a request line and its headers.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+type Node = State<Arc<Service>>;
+
+fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/v1/rows/{cache}", get(rows::read_several))
+        .route(
+            "/v1/rows/{cache}/{key}",
+            get(rows::read).put(rows::write).patch(rows::write).delete(rows::write),
+        )
+        .route("/v1/rows/{cache}/{key}/increment", post(rows::write))
+        .route("/v1/caches/{cache}", delete(rows::clear))
+        .route("/v1/caches/{cache}/{key}", delete(rows::invalidate))
+        .route("/v1/sync", post(async |State(service): Node| done(service.sync().await)))
+        .route("/v1/flush", post(async |State(service): Node| done(service.flush().await)))
+        .route("/v1/stats", get(async |State(service): Node| Json(service.stats())))
+        .merge(leaderboards::routes())
+        .merge(visitors::routes())
+        .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
+        .route("/readyz", get(readiness))
+        .fallback(no_such_route)
+        .method_not_allowed_fallback(no_such_method)
+}
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    service: Arc<Service>,
+    router: TowerToHyperService<Router>,
+}
+
+impl Api {
+    pub(crate) fn new(service: Arc<Service>) -> Self {
+        Self { router: TowerToHyperService::new(routes().with_state(service.clone())), service }
+    }
+
+    /// Serves one client until it leaves, breaks a limit, or `stop` is cancelled.
+    pub(crate) async fn serve(self, mut stream: TcpStream, stop: CancellationToken) {
+        // The guard stands outside the router, so that no route can be added without it.
+        let guarded =
+            service_fn(|request: Request<Incoming>| match guard::admit(&self.service.tokens, &request) {
+                Ok(()) => Either::Left(self.router.call(request.map(Body::new))),
+                Err(failure) => Either::Right(ready(Ok(failure.into_response()))),
+            });
+        let mut connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.service.client_timeout)
+            .max_header_size(MAX_HEAD_BYTES)
+            .half_close(true)
+            .serve_connection(TokioIo::new(&mut stream), guarded);
+        let outcome = tokio::select! {
+            outcome = &mut connection => outcome,
+            () = stop.cancelled() => {
+                std::pin::Pin::new(&mut connection).graceful_shutdown();
+                (&mut connection).await
+            }
+        };
+        if let Err(error) = outcome {
+            tracing::debug!(%error, "dropped an HTTP client");
+        }
+        drop(connection);
+        linger(stream).await;
+    }
+}
+
+/// The answer to an operation that has no result.
+fn done(outcome: Result<(), forebay::Error>) -> Result<StatusCode, Failure> {
+    Ok(outcome.map(|()| StatusCode::NO_CONTENT)?)
+}
+
+async fn readiness(State(service): Node) -> Result<Json<Value>, Failure> {
+    if !service.is_ready() {
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the caches are still being warmed"));
+    }
+    Ok(Json(json!({ "status": "ready" })))
+}
+
+async fn no_such_route(uri: Uri) -> Failure {
+    let hint = "a row is at /v1/rows/CACHE/KEY, with any '/' in the key written as %2F";
+    Failure::new(
+        StatusCode::NOT_FOUND,
+        format!("there is no route {}: {hint}", excerpt(uri.path().as_bytes())),
+    )
+}
+
+async fn no_such_method(method: Method) -> Failure {
+    Failure::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        format!("this route does not take {method}: see the Allow header"),
+    )
+}

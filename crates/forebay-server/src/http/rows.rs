@@ -1,0 +1,142 @@
+//! Reading and invalidating rows.
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use forebay::Tier;
+use forebay_sql::Json;
+
+use super::error::Failure;
+use super::extract::{Path, Query};
+use super::{Node, done};
+use crate::service::{Served, Service, excerpt, invalidate_many, read_many};
+
+const FOREBAY_SOURCE: HeaderName = HeaderName::from_static("forebay-source");
+
+pub(super) async fn read(
+    State(service): Node,
+    Path((cache, key)): Path<(String, String)>,
+    request: Request,
+) -> Result<Response, Failure> {
+    let cache = service.cache(cache.as_bytes())?;
+    read_one(&service, cache, Some(&key), &request.into_parts().0.headers).await
+}
+
+pub(super) async fn read_several(
+    State(service): Node,
+    Path(cache): Path<String>,
+    Query(parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let cache = service.cache(cache.as_bytes())?;
+    if parameters.is_empty() {
+        return read_one(&service, cache, None, &headers).await;
+    }
+    let mut keys = Vec::with_capacity(parameters.len());
+    for (name, key) in parameters {
+        if name != "key" {
+            let name = excerpt(name.as_bytes());
+            return Err(Failure::bad_request(format!("unknown parameter {name:?}: write ?key=1&key=2")));
+        }
+        cache.key(Some(key.as_bytes()))?;
+        keys.push((cache, key));
+    }
+    if wants_sync(&headers) {
+        service.sync().await?;
+    }
+    let answers = read_many(&keys).await?;
+    let mut body = Vec::new();
+    for answer in &answers {
+        body.push(if body.is_empty() { b'[' } else { b',' });
+        body.extend_from_slice(answer.value.as_deref().map_or(b"null", Json::as_ref));
+    }
+    body.push(b']');
+    let farthest = answers.iter().map(|answer| answer.from).max_by_key(distance).unwrap_or(Tier::Memory);
+    Ok(from(farthest, tagged(body.into(), &headers)))
+}
+
+pub(super) async fn write(State(service): Node, Path((cache, _)): Path<(String, String)>) -> Failure {
+    service.cache(cache.as_bytes()).map_or_else(|error| error, Served::read_only).into()
+}
+
+pub(super) async fn invalidate(
+    State(service): Node,
+    Path((cache, key)): Path<(String, String)>,
+) -> Result<StatusCode, Failure> {
+    let cache = service.cache(cache.as_bytes())?;
+    cache.key(Some(key.as_bytes()))?;
+    done(invalidate_many(&[(cache, key)]).await)
+}
+
+pub(super) async fn clear(State(service): Node, Path(cache): Path<String>) -> Result<StatusCode, Failure> {
+    done(service.cache(cache.as_bytes())?.clear().await)
+}
+
+async fn read_one(
+    service: &Service,
+    cache: &Served,
+    key: Option<&str>,
+    headers: &HeaderMap,
+) -> Result<Response, Failure> {
+    let key = cache.key(key.map(str::as_bytes))?;
+    // The slow futures are boxed, or every hit would allocate and move room for them.
+    if wants_sync(headers) {
+        Box::pin(service.sync()).await?;
+    }
+    let (row, tier) = match cache.peek(key, |row| row.map(Json::bytes)) {
+        Some(row) => (row, Tier::Memory),
+        None => {
+            let answer = Box::pin(cache.read(key)).await?;
+            (answer.value.as_deref().map(Json::bytes), answer.from)
+        }
+    };
+    let missing =
+        || format!("the cache {:?} has no row with the key {:?}", cache.name(), excerpt(key.as_bytes()));
+    Ok(match row {
+        Some(row) => from(tier, tagged(row, headers)),
+        None => from(tier, Failure::new(StatusCode::NOT_FOUND, missing()).into_response()),
+    })
+}
+
+fn wants_sync(headers: &HeaderMap) -> bool {
+    items(headers, CACHE_CONTROL).any(|directive| directive.eq_ignore_ascii_case(b"no-cache"))
+}
+
+/// The items of a header that is a list.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+/// A response with an ETag made from its body, so that it is the same on every node.
+fn tagged(body: Bytes, request: &HeaderMap) -> Response {
+    let digest = xxhash_rust::xxh3::xxh3_64(&body);
+    let mut tag = [b'"'; 18];
+    hex::encode_to_slice(digest.to_be_bytes(), &mut tag[1..17]).expect("16 digits fit");
+    let known = items(request, IF_NONE_MATCH)
+        .any(|item| item == b"*" || item.strip_prefix(b"W/").unwrap_or(item) == tag);
+    let mut response = Response::new(if known { Body::empty() } else { body.into() });
+    if known {
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+    } else {
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    response.headers_mut().insert(ETAG, HeaderValue::from_bytes(&tag).expect("hex is a valid header"));
+    response
+}
+
+/// Marks where an answer came from, and keeps proxies from serving it again unchecked, which would undo G3.
+fn from(tier: Tier, mut response: Response) -> Response {
+    response.headers_mut().insert(FOREBAY_SOURCE, HeaderValue::from_static(tier.as_str()));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+}
+
+/// Orders the tiers so that a batch with one stale row is marked stale.
+fn distance(tier: &Tier) -> Option<usize> {
+    [Tier::Filter, Tier::Memory, Tier::Redis, Tier::Database, Tier::Stale]
+        .iter()
+        .position(|known| known == tier)
+}

@@ -1,0 +1,152 @@
+//! The Redis protocol: one task for each connection.
+//!
+//! - Replies leave in the order of their requests, in one write for each read unless they pass [`HIGH_WATER`].
+//! - A hit is copied from memory to the output, with no allocation and no `await`.
+//! - A miss leaves a gap in the output, and the next request is read. All gaps are loaded together, so that they
+//!   share batches.
+//! - Any other command that must wait is a barrier: it starts after all before it, and ends before any after it.
+
+mod commands;
+mod handshake;
+mod hash;
+mod parser;
+mod reads;
+mod socket;
+mod writer;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Buf;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use self::commands::{Session, Step};
+use self::parser::{Limits, Parser};
+use self::reads::Waiting;
+use self::socket::Socket;
+use self::writer::{Failure, Writer};
+use crate::access::Access;
+use crate::listener::linger;
+use crate::service::Service;
+
+/// What a client is sent when the port has all the connections that it allows.
+pub(crate) const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached: raise max_connections\r\n";
+
+/// Output is sent once it reaches this size, which bounds what a client that never reads can make us hold.
+const HIGH_WATER: usize = 256 << 10;
+/// The most that a client may send ahead of the replies that it has read.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+
+/// Serves one client until it leaves, breaks a limit, or `stop` is cancelled.
+pub(crate) async fn serve(stream: TcpStream, service: Arc<Service>, id: u64, stop: CancellationToken) {
+    let mut connection = Connection {
+        socket: Socket::new(stream, service.client_timeout),
+        parser: Parser::default(),
+        session: Session::new(&service, id),
+        output: Writer::default(),
+        waiting: Waiting::default(),
+        deadline: None,
+    };
+    match connection.run(stop).await {
+        Ok(()) => linger(connection.socket.stream).await,
+        Err(error) => tracing::debug!(id, %error, "dropped a client of the Redis protocol"),
+    }
+}
+
+struct Connection<'s> {
+    socket: Socket,
+    parser: Parser,
+    session: Session<'s>,
+    output: Writer,
+    waiting: Waiting<'s>,
+    /// When the client must have authenticated, or finished the request that it began.
+    deadline: Option<Instant>,
+}
+
+impl<'s> Connection<'s> {
+    async fn run(&mut self, stop: CancellationToken) -> io::Result<()> {
+        let mut stopped = pin!(stop.cancelled());
+        loop {
+            let flow = self.answer_input().await?;
+            let unanswered = self.socket.input.len();
+            self.flush().await?;
+            if flow.is_break() {
+                return Ok(());
+            }
+            let more_came_while_sending = self.socket.input.len() > unanswered;
+            if more_came_while_sending {
+                continue;
+            }
+            if self.session.access == Access::None || !self.socket.input.is_empty() {
+                self.deadline.get_or_insert_with(|| Instant::now() + self.session.service.client_timeout);
+            }
+            let deadline = self.deadline;
+            tokio::select! {
+                biased;
+                () = &mut stopped => return Ok(()),
+                () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
+                    self.output.failure(&Failure::err("client_timeout passed before AUTH or the end of a request"));
+                    return self.flush().await;
+                }
+                more = self.socket.receive() => if !more? { return Ok(()) },
+            }
+        }
+    }
+
+    /// Answers every whole request in the input. Breaks if the connection must close.
+    async fn answer_input(&mut self) -> io::Result<ControlFlow<()>> {
+        while let Some(step) = self.next_step() {
+            match step {
+                Step::Done => {}
+                Step::Load(load) => self.waiting.push(load),
+                Step::Barrier(operation) => {
+                    self.waiting.settle(&mut self.output, &mut self.socket).await?;
+                    match operation.await {
+                        Ok(Some(count)) => self.output.integer(count),
+                        Ok(None) => self.output.ok(),
+                        Err(error) => self.output.failure(&error.into()),
+                    }
+                }
+                Step::Close => return Ok(ControlFlow::Break(())),
+            }
+            if self.output.bytes.len() >= HIGH_WATER || self.waiting.is_full() {
+                self.flush().await?;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Parses the next request, if it is whole, and runs as much of it as needs no waiting.
+    fn next_step(&mut self) -> Option<Step<'s>> {
+        let known = self.session.access != Access::None;
+        let limits = if known { Limits::AUTHENTICATED } else { Limits::BEFORE_AUTH };
+        let step = match self.parser.parse(&mut self.socket.input, limits) {
+            Ok(request) => {
+                let (size, words) = request?;
+                let step = self.session.execute(words, &mut self.output);
+                self.socket.input.advance(size);
+                step
+            }
+            Err(fault) => {
+                let hint = if known { "" } else { " (limits are lower before AUTH)" };
+                self.output.failure(&Failure::err(format!("Protocol error: {fault}{hint}")));
+                Step::Close
+            }
+        };
+        if self.session.access != Access::None {
+            self.deadline = None;
+            self.socket.backlog = MAX_BACKLOG_BYTES;
+        }
+        Some(step)
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.waiting.settle(&mut self.output, &mut self.socket).await?;
+        self.socket.send(&mut self.output).await
+    }
+}

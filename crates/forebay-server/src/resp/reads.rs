@@ -1,0 +1,157 @@
+//! Reads: answered from memory at once, or left as gaps in the output until their rows are loaded.
+
+use std::io;
+use std::ops::Range;
+
+use forebay::Answer;
+use forebay_sql::Json;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
+use super::HIGH_WATER;
+use super::commands::{Outcome, Session, Step};
+use super::hash::Selection;
+use super::parser::Words;
+use super::socket::Socket;
+use super::writer::{Failure, Writer};
+use crate::service::{KEYS_AT_ONCE, Served, read_many};
+
+/// A read whose reply lacks some rows.
+pub(super) struct Load<'s> {
+    /// The part of the output that is this read's reply so far.
+    reply: Range<usize>,
+    /// The protocol when it was asked for: a later `HELLO` may change it.
+    resp3: bool,
+    keys: Vec<(&'s Served, String)>,
+    form: Form,
+}
+
+/// How loaded rows complete a reply.
+pub(super) enum Form {
+    /// Each row goes at its offset in the output.
+    Rows(Vec<usize>),
+    /// Those that exist are added to this count.
+    Count(usize),
+    Columns(Selection),
+}
+
+/// Waits for `keys`, to complete the reply that began at `start` in the output.
+pub(super) fn load<'s>(start: usize, out: &Writer, keys: Vec<(&'s Served, String)>, form: Form) -> Step<'s> {
+    Step::Load(Load { reply: start..out.bytes.len(), resp3: out.resp3, keys, form })
+}
+
+pub(super) fn get<'s>(session: &mut Session<'s>, key: Words<'_>, out: &mut Writer) -> Outcome<'s> {
+    rows(session, key, out.bytes.len(), out)
+}
+
+pub(super) fn mget<'s>(session: &mut Session<'s>, keys: Words<'_>, out: &mut Writer) -> Outcome<'s> {
+    let start = out.bytes.len();
+    out.array(keys.len());
+    rows(session, keys, start, out)
+}
+
+#[inline]
+fn rows<'s>(session: &Session<'s>, keys: Words<'_>, start: usize, out: &mut Writer) -> Outcome<'s> {
+    let (mut missed, mut gaps) = (Vec::new(), Vec::new());
+    for key in keys.iter() {
+        let (cache, key) = session.service.locate(key)?;
+        // The rest of a long reply is left as gaps too, which are sent piece by piece.
+        if out.bytes.len() - start >= HIGH_WATER || cache.peek(key, |row| out.bulk_or_nil(row)).is_none() {
+            missed.push((cache, key.to_owned()));
+            gaps.push(out.bytes.len());
+        }
+    }
+    Ok(if missed.is_empty() { Step::Done } else { load(start, out, missed, Form::Rows(gaps)) })
+}
+
+pub(super) fn exists<'s>(session: &mut Session<'s>, keys: Words<'_>, out: &mut Writer) -> Outcome<'s> {
+    let (mut missed, mut count) = (Vec::new(), 0);
+    for key in keys.iter() {
+        let (cache, key) = session.service.locate(key)?;
+        match cache.peek(key, |row| row.is_some()) {
+            Some(found) => count += usize::from(found),
+            None => missed.push((cache, key.to_owned())),
+        }
+    }
+    if !missed.is_empty() {
+        return Ok(load(out.bytes.len(), out, missed, Form::Count(count)));
+    }
+    out.integer(count);
+    Ok(Step::Done)
+}
+
+/// The reads whose gaps are in the output, in order.
+#[derive(Default)]
+pub(super) struct Waiting<'s> {
+    loads: Vec<Load<'s>>,
+    keys: usize,
+}
+
+impl<'s> Waiting<'s> {
+    pub(super) fn push(&mut self, load: Load<'s>) {
+        self.keys += load.keys.len();
+        self.loads.push(load);
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.keys >= KEYS_AT_ONCE
+    }
+
+    /// Fills every gap in `output`. Its start is sent on the way if it grows long.
+    pub(super) async fn settle(&mut self, output: &mut Writer, socket: &mut Socket) -> io::Result<()> {
+        if self.loads.is_empty() {
+            return Ok(());
+        }
+        let loads = std::mem::take(self).loads;
+        let results = join_all(loads.iter().map(|load| read_many(&load.keys))).boxed().await;
+        let (draft, resp3) = (std::mem::take(&mut output.bytes), output.resp3);
+        let mut copied = 0;
+        for (load, result) in loads.iter().zip(results) {
+            output.raw(&draft[copied..load.reply.start]);
+            output.resp3 = load.resp3;
+            match result {
+                Ok(answers) => load.complete(&answers, &draft, output, socket).await?,
+                Err(error) => output.failure(&Failure::from(error)),
+            }
+            copied = load.reply.end;
+        }
+        output.raw(&draft[copied..]);
+        output.resp3 = resp3;
+        Ok(())
+    }
+}
+
+impl Load<'_> {
+    async fn complete(
+        &self,
+        answers: &[Answer<Json>],
+        draft: &[u8],
+        out: &mut Writer,
+        socket: &mut Socket,
+    ) -> io::Result<()> {
+        let mut copied = self.reply.start;
+        let rows = answers.iter().map(|answer| answer.value.as_deref());
+        match &self.form {
+            Form::Rows(gaps) => {
+                for (&gap, answer) in gaps.iter().zip(answers) {
+                    out.raw(&draft[copied..gap]);
+                    out.bulk_or_nil(answer.value.as_deref());
+                    copied = gap;
+                    send_if_long(out, socket).await?;
+                }
+            }
+            Form::Count(count) => out.integer(count + rows.flatten().count()),
+            Form::Columns(selection) => {
+                if let Err(failure) = selection.write(rows.flatten().next(), out) {
+                    out.failure(&failure);
+                }
+            }
+        }
+        out.raw(&draft[copied..self.reply.end]);
+        send_if_long(out, socket).await
+    }
+}
+
+async fn send_if_long(out: &mut Writer, socket: &mut Socket) -> io::Result<()> {
+    if out.bytes.len() >= HIGH_WATER { socket.send(out).await } else { Ok(()) }
+}

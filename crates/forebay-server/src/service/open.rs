@@ -1,0 +1,123 @@
+//! From a config to running caches.
+
+use std::sync::atomic::AtomicBool;
+
+use foldhash::HashMap;
+use forebay::{Error, Forebay};
+use forebay_sql::{Database, Json, Rows};
+
+use super::{Served, Service};
+use crate::access::Tokens;
+use crate::config::{CacheConfig, Config, Follow, Pin};
+
+/// Calls a builder's method if the setting is given, so that the builder keeps its default otherwise.
+pub(super) trait Given: Sized {
+    fn given<T>(self, setting: Option<T>, method: impl FnOnce(Self, T) -> Self) -> Self {
+        match setting {
+            Some(value) => method(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<B> Given for B {}
+
+impl Service {
+    /// Connects, and builds the caches of a config that has been checked.
+    pub(crate) async fn open(config: &Config) -> Result<Self, Error> {
+        let database = open_database(config).await.map_err(|error| config.blame(&["database"], error))?;
+        let forebay = connect(config, config.namespace.as_deref().unwrap_or(database.name())).await?;
+        let mut caches = HashMap::default();
+        for (name, cache) in &config.caches {
+            let served = open_cache(&forebay, &database, name, cache).await;
+            caches.insert(
+                name.clone().into_bytes(),
+                served.map_err(|error| config.blame(&["cache", name], error))?,
+            );
+        }
+        Ok(Self {
+            forebay,
+            database,
+            caches,
+            leaderboards: config.leaderboards.clone(),
+            visitors: config.visitors.clone(),
+            ready: AtomicBool::new(false),
+            tokens: Tokens::new(config),
+            client_timeout: config.client_timeout(),
+        })
+    }
+}
+
+async fn open_database(config: &Config) -> Result<Database, Error> {
+    let follow = config.follow.map(|follow| match follow {
+        Follow::Binlog => forebay_sql::Follow::Binlog,
+        Follow::Outbox => forebay_sql::Follow::Outbox,
+        Follow::None => forebay_sql::Follow::None,
+    });
+    Database::builder(&config.database)
+        .given(follow, |database, follow| database.follow(follow))
+        // Twice the limit on loads, so that other work finds a connection under full load.
+        .given(config.origin.max_concurrency, |database, limit| {
+            database.max_connections((limit.get() * 2).min(10_000))
+        })
+        .connect()
+        .await
+}
+
+/// Starts the library with the node's settings.
+async fn connect(config: &Config, namespace: &str) -> Result<Forebay, Error> {
+    Forebay::builder(namespace)
+        .given(config.redis.as_deref(), |node, url| node.redis(url))
+        .given(config.redis_timeout, |node, span| node.redis_timeout(span))
+        .given(config.memory, |node, bytes| node.memory(bytes))
+        .given(config.max_staleness, |node, span| node.max_staleness(span))
+        .given(config.stale_if_error, |node, span| node.stale_if_error(span))
+        .given(config.origin.max_concurrency, |node, limit| node.max_concurrency(limit.get()))
+        .given(config.origin.max_rate, |node, rate| node.max_rate(rate.get()))
+        .given(config.origin.timeout, |node, span| node.timeout(span))
+        .connect()
+        .await
+        .map_err(|error| config.blame(&[], error))
+}
+
+async fn open_cache(
+    forebay: &Forebay,
+    database: &Database,
+    name: &str,
+    config: &CacheConfig,
+) -> Result<Served, Error> {
+    let hottest = match config.pin {
+        Some(Pin::Hottest(count)) => Some(count),
+        _ => None,
+    };
+    let cache = forebay
+        .cache(name)
+        .source(rows(database, name, config).await?)
+        .given(config.ttl, |cache, span| cache.ttl(span))
+        .given(config.jitter, |cache, share| cache.jitter(share))
+        .given(config.memory_ttl, |cache, span| cache.memory_ttl(span))
+        .given(config.missing_ttl, |cache, span| cache.missing_ttl(span))
+        .given(config.max_staleness, |cache, span| cache.max_staleness(span))
+        .given(config.stale_if_error, |cache, span| cache.stale_if_error(span))
+        .given(config.stale_while_revalidate, |cache, span| cache.stale_while_revalidate(span))
+        .given(config.bloom, |cache, rate| cache.bloom(rate))
+        .given(hottest, |cache, count| cache.pin_hottest(count))
+        .build()?;
+    Ok(Served { cache, keyless: config.is_keyless(), holds_lists: config.many || config.is_keyless() })
+}
+
+async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {
+    let rows = match &config.query {
+        Some(query) => database.query(query),
+        None => database.table(config.table.as_deref().unwrap_or(name)),
+    };
+    let rows = config.depends.iter().fold(rows, |rows, (table, key)| rows.depends(table, &key.0));
+    rows.given(config.key.as_ref(), |rows, key| rows.key(&key.0))
+        .given(config.columns.as_ref(), |rows, columns| rows.columns(&columns.0))
+        .given(config.filter.as_ref(), |rows, filter| rows.filter(filter))
+        .given(config.many.then_some(()), |rows, ()| rows.many())
+        .given(config.order_by.as_ref(), |rows, order| rows.order_by(order))
+        .given(config.limit, |rows, limit| rows.limit(limit.get().into()))
+        .given(config.follow.as_ref(), |rows, _| rows.unfollowed())
+        .await
+}

@@ -1,0 +1,72 @@
+//! One cache, as clients see it.
+
+use forebay::{Answer, Audit, Cache, Error, ErrorKind};
+use forebay_sql::Json;
+
+use super::excerpt;
+
+pub(crate) struct Served {
+    pub(super) cache: Cache<String, Json>,
+    /// It is a query with no key, and holds its one value under the empty key.
+    pub(crate) keyless: bool,
+    pub(crate) holds_lists: bool,
+}
+
+impl Served {
+    pub(crate) fn name(&self) -> &str {
+        self.cache.name()
+    }
+
+    /// Checks that a key is given if and only if this cache has keys, and that it is text.
+    #[inline]
+    pub(crate) fn key<'k>(&self, key: Option<&'k [u8]>) -> Result<&'k str, Error> {
+        let problem = match (key, self.keyless) {
+            (None, true) => return Ok(""),
+            (Some(key), false) => match str::from_utf8(key) {
+                Ok(key) => return Ok(key),
+                Err(_) => format!("the key {:?} is not UTF-8: write a binary key in hex", excerpt(key)),
+            },
+            (Some(_), true) => {
+                format!("the cache {:?} has one value and no keys: name it alone", self.name())
+            }
+            (None, false) => {
+                format!("a key is needed: write {0}:KEY, or over HTTP /v1/rows/{0}/KEY", self.name())
+            }
+        };
+        Err(Error::invalid(problem))
+    }
+
+    /// Shows the row to `look`, if memory has the answer.
+    #[inline]
+    pub(crate) fn peek<R>(&self, key: &str, look: impl FnOnce(Option<&Json>) -> R) -> Option<R> {
+        self.cache.peek(key, look)
+    }
+
+    pub(crate) async fn read(&self, key: &str) -> Result<Answer<Json>, Error> {
+        self.cache.read(key).await
+    }
+
+    pub(crate) async fn clear(&self) -> Result<(), Error> {
+        self.cache.clear().await
+    }
+
+    /// Loads every row, and tells `progress` how many more are done.
+    pub(crate) async fn warm_all(&self, mut progress: impl FnMut(u64) + Send) -> Result<u64, Error> {
+        if self.keyless {
+            return self.read("").await.map(|_| 1).inspect(|one| progress(*one));
+        }
+        self.cache.warm_all(progress).await
+    }
+
+    /// Compares every entry in Redis with the database, and repairs those that differ.
+    pub(crate) async fn audit(&self, progress: impl FnMut(u64) + Send) -> Result<Audit, Error> {
+        self.cache.audit(progress).await
+    }
+
+    /// The answer to a write.
+    pub(crate) fn read_only(&self) -> Error {
+        let message =
+            format!("the cache {:?} is read-only: change the row with SQL, and it follows", self.name());
+        Error::new(ErrorKind::ReadOnly, message)
+    }
+}

@@ -1,0 +1,16 @@
+//! The real `forebay` binary, against real servers.
+
+mod clients;
+mod commands;
+mod demo;
+mod extras;
+mod guards;
+mod http;
+mod lifecycle;
+mod limits;
+mod lock;
+mod long;
+mod node;
+mod nodes;
+mod resp;
+mod shop;
