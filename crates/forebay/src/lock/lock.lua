@@ -16,7 +16,7 @@ local ENTRY, WIDTH, NOBODY = '>c32c16ddd', 72, string.rep('\0', 16)
 
 -- The horizon is a time by which every entry has expired.
 local horizon, token, holders, waiters = 0, 0, '', ''
-local record = redis.call('HGET', key, field)
+local record, counter = unpack(redis.call('HMGET', key, field, 'token'))
 if record then
   horizon, token, holders, waiters = cmsgpack.unpack(record)
 end
@@ -36,10 +36,9 @@ local function own_entry(life)
 end
 
 -- The clock outlasts a lost counter, and the counter a clock that steps back. ARGV[5] is the caller's highest token.
+local minted = false
 local function next_token()
-  local last = tonumber(redis.call('HGET', key, 'token')) or 0
-  token = math.max(micros, last + 1, ARGV[5] + 1)
-  redis.call('HSET', key, 'token', string.format('%d', token))
+  token, minted = math.max(micros, (counter or 0) + 1, ARGV[5] + 1), true
 end
 
 -- The hash has no TTL, so that no volatile-* policy evicts a held lock. New locks clear out abandoned ones instead.
@@ -52,7 +51,7 @@ local function sweep()
   end
 end
 
-local grant = ''
+local grant, notice = '', nil
 
 -- Gives a free lock to the first waiter that is alive. It holds no longer than its place would have lasted, so one
 -- that froze is soon passed over.
@@ -73,7 +72,7 @@ local function hand_over()
       if ours and step == 'release' then
         grant = message
       elseif heir ~= id then
-        redis.pcall('PUBLISH', channel, message)
+        notice = { channel, message }
       end
     end
   end
@@ -122,8 +121,16 @@ for at = 1, #holders, WIDTH do
   expiry = math.max(expiry, (select(3, struct.unpack(ENTRY, holders, at))))
 end
 if holders ~= '' or waiters ~= '' then
-  redis.call('HSET', key, field, cmsgpack.pack(horizon, token, holders, waiters))
+  record = cmsgpack.pack(horizon, token, holders, waiters)
+  if minted then
+    redis.call('HSET', key, field, record, 'token', string.format('%d', token))
+  else
+    redis.call('HSET', key, field, record)
+  end
 elseif record then
   redis.call('HDEL', key, field)
+end
+if notice then
+  redis.pcall('PUBLISH', notice[1], notice[2])
 end
 return { holds and 1 or 0, token, expiry - now, grant }

@@ -116,3 +116,53 @@ where
     };
     outcome.and(guard.release().await.map_err(Error::from))
 }
+
+#[cfg(test)]
+mod tests {
+    use forebay_testkit::{Proxy, eventually};
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_job_moves_when_its_node_is_cut_off_or_stops() {
+        let server = forebay_testkit::Redis::start();
+        let proxy = Proxy::start(server.port());
+        let locks = |url: String| {
+            Locks::new(Some(Redis::new(&url, Duration::from_secs(30)).unwrap()), Layout::new("shop").unwrap())
+        };
+        // Each term reports its node, its token, and a handle that is shared for as long as its job lives.
+        let (report, mut terms) = mpsc::unbounded_channel();
+        let stand = |node: char, locks: Locks, lease| {
+            let report = report.clone();
+            let job = move |token| {
+                let alive = Arc::new(());
+                report.send((node, token, Arc::downgrade(&alive))).unwrap();
+                async move {
+                    let _alive = alive;
+                    std::future::pending().await
+                }
+            };
+            tokio::spawn(async move { locks.while_elected("follow", lease, job).await })
+        };
+
+        stand('a', locks(server.url_at(proxy.port())), Duration::from_millis(300));
+        let mut first = terms.recv().await.unwrap();
+        proxy.cut();
+        let near = locks(server.url());
+        let rival = stand('b', near.clone(), Duration::from_secs(600));
+        let second = loop {
+            match terms.recv().await.unwrap() {
+                again @ ('a', ..) => first = again,
+                second => break second,
+            }
+        };
+        assert!(second.1 > first.1 && first.2.upgrade().is_none());
+        assert!(near.lock("follow").try_acquire().await.unwrap().is_some());
+
+        proxy.heal();
+        rival.abort();
+        eventually("the first node to be elected again", || std::future::ready(!terms.is_empty())).await;
+        assert!(terms.recv().await.is_some_and(|third| third.0 == 'a' && third.1 > second.1));
+    }
+}

@@ -97,3 +97,26 @@ fn merge(mut claims: Vec<Member>) -> Survey {
     let primaries = owners.iter().map(|&member| members[usize::from(member)].clone()).collect();
     Survey { primaries, slots, epoch: claims.last().map_or(0, |claim| claim.epoch), members }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_woken_primary_loses_its_slots_to_the_higher_epoch() {
+        let woken = "a :7000@17000 myself,master - 0 0 1 connected 0-99 [5->-c]";
+        let promoted = "b 10.0.0.2:7000@17000,b.internal master - 0 0 4 connected 0-99";
+        let other = "c ::1:7002@17002,,shard-id=1 master - 0 0 2 connected 100 102-16383";
+        let asked = Address { host: "10.0.0.1".into(), port: 7000 };
+        for lines in [[woken, promoted, other], [other, promoted, woken]] {
+            let survey = merge(lines.iter().map(|line| member(line, &asked, true).unwrap()).collect());
+            let owner =
+                |slot: usize| survey.primaries.get(usize::from(survey.slots[slot])).map(Address::to_string);
+            assert_eq!(
+                [5, 100, 101].map(owner),
+                [Some("b.internal:7000".into()), Some("[::1]:7002".into()), None]
+            );
+            assert_eq!((survey.epoch, survey.primaries.len(), survey.members.len()), (4, 2, 3));
+        }
+    }
+}

@@ -126,7 +126,7 @@ impl Dialer {
         }
         let (wire, driver) = MultiplexedConnection::new_with_config(&settings, stream, config)
             .await
-            .map_err(|cause| login_error(address, &cause))?;
+            .map_err(|cause| describe(address, &cause))?;
         let serial = self.serials.fetch_add(1, Relaxed);
         let mut connection = Connection { wire, serial, id: AtomicU64::new(0), driver: tokio::spawn(driver) };
         if let Purpose::Listening(Listener { channel, .. }) = purpose {
@@ -165,15 +165,6 @@ fn untrusted(address: &Address, cause: impl Display) -> Error {
     ))
 }
 
-/// An answer to the login is the server's last word, unless it says that it is busy.
-fn login_error(address: &Address, cause: &RedisError) -> Error {
-    let error = describe(address, cause);
-    if error.to_string().contains("switch database") && !error.to_string().contains("BUSY") {
-        return Error::config(format!("{error}. Check the database number in the URL; Cluster has only 0"));
-    }
-    error
-}
-
 /// Puts a failure of the client or a refusal by the server in our words.
 pub(super) fn describe(address: &Address, cause: &RedisError) -> Error {
     let text = match (cause.code(), cause.detail()) {
@@ -192,6 +183,12 @@ pub(super) fn describe(address: &Address, cause: &RedisError) -> Error {
         ))
     } else if matches!(cause.code(), Some("NOPERM" | "DENIED")) {
         Error::config(format!("Redis at {address} denied access: {text}"))
+    } else if text.contains("DB index") {
+        Error::config(format!(
+            "Redis at {address} has no such database: check the database number in the URL"
+        ))
+    } else if text.contains("SELECT is not allowed in cluster") {
+        Error::config(format!("Redis at {address} is a node of a cluster: use a redis+cluster:// URL"))
     } else if text.contains("received fatal alert") {
         untrusted(address, text)
     } else {

@@ -17,6 +17,8 @@ mod layout;
 mod paced;
 mod route;
 mod sentinel;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod topology;
 mod url;

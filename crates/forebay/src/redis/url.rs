@@ -8,6 +8,10 @@ use percent_encoding::percent_decode_str;
 
 use crate::Error;
 
+/// `password` is no option, but people try it, and its value must not be taken for a host.
+const OPTION_STARTS: [&str; 6] =
+    ["?ca=", "?cert=", "?key=", "?sentinel_user=", "?sentinel_password=", "?password="];
+
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Address {
@@ -84,18 +88,13 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn parse(url: &str) -> Result<Self, Error> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
-        let scheme = scheme.to_ascii_lowercase();
         // A password may hold any punctuation, and an option may hold an '@'. So the login ends at the last '@'
-        // that leaves a well-formed rest.
-        let logins = rest.rmatch_indices('@').take(16).map(|(at, _)| (&rest[..at], &rest[at + 1..]));
-        let mut first_fault = None;
-        for (login, place) in logins.chain([("", rest)]) {
-            match Self::from_parts(&scheme, login, place) {
-                Ok(target) => return Ok(target),
-                Err(fault) => first_fault = first_fault.or(Some(fault)),
-            }
-        }
-        Err(Error::config(format!("the Redis URL is not valid: {}", first_fault.unwrap_or_default())))
+        // before the options, which are known by their names.
+        let options = OPTION_STARTS.iter().filter_map(|start| rest.find(start)).min().unwrap_or(rest.len());
+        let (login, place) =
+            rest[..options].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
+        Self::from_parts(&scheme.to_ascii_lowercase(), login, place)
+            .map_err(|fault| Error::config(format!("the Redis URL is not valid: {fault}")))
     }
 
     fn from_parts(scheme: &str, login: &str, place: &str) -> Result<Self, &'static str> {

@@ -1,10 +1,13 @@
 //! The library against real Redis servers.
 
 mod following;
+mod leaderboard;
 mod leases;
 mod limits;
+mod lock;
 mod outages;
 mod reading;
 mod schedules;
 mod shielding;
 mod shop;
+mod visitors;
