@@ -2,6 +2,7 @@
 
 mod database;
 mod driver;
+mod feed;
 mod naming;
 mod query;
 mod rows;
@@ -10,5 +11,6 @@ mod value;
 
 pub use database::{Database, DatabaseBuilder, Follow};
 pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
+pub use feed::{Finding, OutboxEntry, Resolve, Severity};
 pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
 pub use value::Json;

@@ -4,15 +4,15 @@ use std::future::IntoFuture;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use forebay::{Changes, Error, Naming};
+use forebay::Error;
 use futures_util::future::BoxFuture;
 
 use super::Rows;
 use super::definition::{Definition, Relation};
 use super::plan::{Plan, Planner};
 use crate::naming::Live;
-use crate::query::{Dependency, Read};
-use crate::{Database, Follow};
+use crate::query::Dependency;
+use crate::{Database, Follow, feed};
 
 impl Database {
     /// Starts to describe a source of rows of a table or a view, by default whole and by primary key.
@@ -123,17 +123,8 @@ impl<V: 'static> IntoFuture for RowsBuilder<V> {
             let (shape, followed, reads) =
                 (definition.shape(&database), definition.followed, plan.reads.clone());
             let plan = Arc::new(Live::new(&database, Planner { definition, followed: reads.clone() }, plan));
-            let changes = if followed { follow(&database, reads, plan.clone()).await? } else { None };
+            let changes = if followed { feed::changes(&database, reads, plan.clone()).await? } else { None };
             Ok(Rows { plan, shape: shape.into(), changes, value })
         })
     }
-}
-
-async fn follow(
-    database: &Database,
-    reads: Vec<Read>,
-    naming: Arc<dyn Naming>,
-) -> Result<Option<Changes>, Error> {
-    let _ = (database, reads, naming);
-    Ok(None)
 }
