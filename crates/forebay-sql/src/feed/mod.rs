@@ -76,7 +76,9 @@ impl Database {
         for name in &names {
             let info = schema::require(self, schema, name).await?;
             if info.view.is_some() && !table.contains('*') {
-                return Err(Error::config(format!("{name:?} is a view, which has no rows to follow: name a table")));
+                return Err(Error::config(format!(
+                    "{name:?} is a view, which has no rows to follow: name a table"
+                )));
             }
             key.iter().try_for_each(|column| info.column(column).map(drop))?;
         }
@@ -111,7 +113,9 @@ async fn follow(database: &Database, watch: TableWatch) -> Result<Option<Changes
         (Driver::Sqlite(sqlite), Follow::Binlog) => Arc::new(sqlite::SqliteFeed::new(sqlite)),
         #[cfg(feature = "sqlite")]
         (Driver::Sqlite(_), Follow::Outbox) => {
-            return Err(Error::config("SQLite has no outbox, and is followed without one: leave `follow` unset"));
+            return Err(Error::config(
+                "SQLite has no outbox, and is followed without one: leave `follow` unset",
+            ));
         }
     };
     Ok(Some(Changes { feed, watch }))

@@ -79,8 +79,10 @@ struct Counter {
 
 impl Counter {
     fn open(path: PathBuf) -> Result<(Self, i64), Error> {
-        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
-        let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0)).map_err(failed)?;
+        let connection =
+            Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
+        let mode: String =
+            connection.pragma_query_value(None, "journal_mode", |row| row.get(0)).map_err(failed)?;
         let version = data_version(&connection).map_err(failed)?;
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let file = (mode != "wal").then_some(path);
@@ -89,7 +91,8 @@ impl Counter {
 
     /// `None` if there was no need to read, or a writer has the file.
     fn read(&mut self, must_read: bool) -> Result<Option<i64>, Error> {
-        let written = self.file.as_ref().and_then(|file| file.metadata().and_then(|data| data.modified()).ok());
+        let written =
+            self.file.as_ref().and_then(|file| file.metadata().and_then(|data| data.modified()).ok());
         if !must_read && written.is_some() && self.written == [written; 3] {
             return Ok(None);
         }
@@ -112,6 +115,8 @@ fn failed(error: rusqlite::Error) -> Error {
     Error::origin(format!("cannot follow the database: {error}"))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(Error::origin)?
 }

@@ -16,7 +16,10 @@ pub(super) enum Part<'a> {
     /// UTF-8, as a client would spell the value.
     Spelled(&'a [u8]),
     /// Text in another character set, which only the server can convert.
-    Foreign { charset: &'a [u8], text: &'a [u8] },
+    Foreign {
+        charset: &'a [u8],
+        text: &'a [u8],
+    },
 }
 
 /// The values of a watch's columns in one row, packed so that short ones need no allocation.

@@ -59,7 +59,8 @@ impl TableWatch {
             Target::Cache(_) => None,
             Target::Rule(resolver) => Some(resolver.id()),
         };
-        let tables: Vec<_> = interests.iter().map(|one| (&one.schema, &one.table, &one.key, &one.columns)).collect();
+        let tables: Vec<_> =
+            interests.iter().map(|one| (&one.schema, &one.table, &one.key, &one.columns)).collect();
         Self { id: serde_json::json!([tables, resolver]).to_string(), interests, target }
     }
 
@@ -153,7 +154,8 @@ mod tests {
         for (pattern, name) in [("*", "a"), ("order_*", "order_"), ("a*b*c", "abcbc"), ("*_log", "x_log")] {
             assert!(super::matches(pattern, name), "{pattern} {name}");
         }
-        for (pattern, name) in [("order_*", "orders"), ("ab*ba", "aba"), ("a*b*c", "ac"), ("*_log", "x_logs")] {
+        for (pattern, name) in [("order_*", "orders"), ("ab*ba", "aba"), ("a*b*c", "ac"), ("*_log", "x_logs")]
+        {
             assert!(!super::matches(pattern, name), "{pattern} {name}");
         }
     }

@@ -47,9 +47,10 @@ impl Commits {
     }
 
     fn gtid_set(&self) -> String {
-        let runs = self.gtids.iter().map(|(source, run)| {
-            format!("{}:{}-{}", super::spelling::uuid(source), run.start(), run.end())
-        });
+        let runs = self
+            .gtids
+            .iter()
+            .map(|(source, run)| format!("{}:{}-{}", super::spelling::uuid(source), run.start(), run.end()));
         runs.collect::<Vec<_>>().join(",")
     }
 }
@@ -88,7 +89,9 @@ impl Barrier {
                 Ok(session.one::<u8>(&sql).await? == 0)
             }
             // A tagged GTID, or GTIDs have been turned off.
-            Self::Gtid => Self::choose(session).await?.ok_or_else(gone)?.outlast_committers(session, poll).await,
+            Self::Gtid => {
+                Self::choose(session).await?.ok_or_else(gone)?.outlast_committers(session, poll).await
+            }
             Self::CommitLocks => self.outlast_committers(session, poll).await,
             Self::Snapshot => {
                 while !snapshot_has(session, commits).await? {
@@ -147,7 +150,8 @@ async fn commit_locks(session: &mut Session) -> Result<Option<BTreeSet<String>>,
         OR (OBJECT_TYPE = 'COMMIT' AND LOCK_TYPE = 'INTENTION_EXCLUSIVE' AND LOCK_STATUS = 'GRANTED')";
     let locks: Vec<(bool, String)> = session.all(LOCKS).await?;
     let is_kept = locks.iter().any(|(is_commit, _)| !is_commit);
-    Ok(is_kept.then(|| locks.into_iter().filter_map(|(is_commit, holder)| is_commit.then_some(holder)).collect()))
+    Ok(is_kept
+        .then(|| locks.into_iter().filter_map(|(is_commit, holder)| is_commit.then_some(holder)).collect()))
 }
 
 async fn snapshot(session: &mut Session) -> Result<Head, Fault> {
@@ -176,7 +180,9 @@ async fn earlier_files_are_visible(session: &mut Session, snapshot: &Head) -> Re
 fn proves(event: &Row, snapshot: &Head) -> bool {
     match column(event, 2).as_str() {
         "Gtid" => column(event, 1).parse().is_ok_and(|start: u64| start < snapshot.place.offset),
-        "Binlog_checkpoint" => split_file_name(&column(event, 5)).is_some_and(|(_, file)| file >= snapshot.place.file),
+        "Binlog_checkpoint" => {
+            split_file_name(&column(event, 5)).is_some_and(|(_, file)| file >= snapshot.place.file)
+        }
         _ => false,
     }
 }

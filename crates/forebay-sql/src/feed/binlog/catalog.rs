@@ -13,11 +13,11 @@ use super::definition::Definition;
 use super::rows::Plan;
 use super::statement::{Object, Objects};
 use super::table_map;
-use crate::{Database, schema};
 use crate::feed::Interest;
 use crate::feed::session::{Fault, Session};
 use crate::feed::touched::Touched;
 use crate::feed::watch::{TableWatch, Target, matches};
+use crate::{Database, schema};
 
 /// How rows of a table are read.
 pub(super) enum Reading {
@@ -50,8 +50,16 @@ impl Catalog {
         let folds_case = session.one::<u8>("SELECT @@lower_case_table_names").await? != 0;
         let (roots, definitions, concerns, blind) = Default::default();
         let (database, has_news) = (database.clone(), false);
-        let mut catalog =
-            Self { database, watches: watches.to_vec(), folds_case, roots, definitions, concerns, blind, has_news };
+        let mut catalog = Self {
+            database,
+            watches: watches.to_vec(),
+            folds_case,
+            roots,
+            definitions,
+            concerns,
+            blind,
+            has_news,
+        };
         let mut tables = Vec::new();
         for watch in watches {
             for interest in &watch.interests {
@@ -111,7 +119,8 @@ impl Catalog {
         // A foreign key follows its parent to a new name, so children change too.
         self.definitions.retain(|table, definition| {
             let links = if let Definition::Table(table) = definition { &table.foreign_keys[..] } else { &[] };
-            let is_parent = |parent: &Object| tables.iter().any(|table| table.name.eq_ignore_ascii_case(&parent.name));
+            let is_parent =
+                |parent: &Object| tables.iter().any(|table| table.name.eq_ignore_ascii_case(&parent.name));
             !tables.contains(table) && !links.iter().any(|link| is_parent(&link.parent))
         });
         self.trace(session).await
@@ -140,12 +149,16 @@ impl Catalog {
             }
         }
         let blind = self.blind.iter().map(|&watch| Concern::any_cascade(watch));
-        let concerns: Vec<_> = self.concerns.get(&table).into_iter().flatten().cloned().chain(blind).collect();
+        let concerns: Vec<_> =
+            self.concerns.get(&table).into_iter().flatten().cloned().chain(blind).collect();
         if concerns.is_empty() {
             return Ok(Reading::Ignore);
         }
         let Some(columns) = table_map::columns(map) else {
-            tracing::warn!(?table, "a column is stored in an unknown form, so each change clears the table's caches");
+            tracing::warn!(
+                ?table,
+                "a column is stored in an unknown form, so each change clears the table's caches"
+            );
             return Ok(Reading::Clear(concerns.iter().map(|concern| concern.watch).collect()));
         };
         let known = match self.definitions.get(&table) {
@@ -169,7 +182,8 @@ impl Catalog {
                 continue;
             }
             if !self.definitions.contains_key(&table) {
-                self.definitions.insert(table.clone(), Definition::read(&table, &self.database, session).await?);
+                self.definitions
+                    .insert(table.clone(), Definition::read(&table, &self.database, session).await?);
             }
             match &self.definitions[&table] {
                 Definition::Table(known) => todo.extend(known.foreign_keys.iter().filter_map(|link| {
@@ -194,7 +208,9 @@ impl Catalog {
             let names = move |interest: &&Interest| {
                 let own = self.fold(&Object::new(&interest.schema, &interest.table));
                 own == *table
-                    || (is_pattern(watch, interest) && own.schema == table.schema && matches(&own.name, &table.name))
+                    || (is_pattern(watch, interest)
+                        && own.schema == table.schema
+                        && matches(&own.name, &table.name))
             };
             watch.interests.iter().filter(names).map(move |interest| (index, interest))
         })

@@ -14,7 +14,11 @@ pub(super) const ALTERNATIVES: &str = "Without the binlog, use follow = \"outbox
     application records its changes in a table, or follow = \"none\" (Follow::None), which leaves only the TTL.";
 
 /// Every check. `schemas` are those that must be logged.
-pub(super) async fn all(binlog: &Binlog, session: &mut Session, schemas: &[&str]) -> Result<Vec<Finding>, Fault> {
+pub(super) async fn all(
+    binlog: &Binlog,
+    session: &mut Session,
+    schemas: &[&str],
+) -> Result<Vec<Finding>, Fault> {
     let (_, mut findings) = essentials(session).await?;
     findings.extend(settings(session).await?);
     let status = match server::status(session).await {
@@ -33,7 +37,8 @@ pub(super) async fn all(binlog: &Binlog, session: &mut Session, schemas: &[&str]
         };
     }
     if !may_read {
-        let grant = format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {}", session.user().await?);
+        let grant =
+            format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {}", session.user().await?);
         findings.push(Finding::fault("the user may not read the binlog", grant));
     }
     Ok(findings)
@@ -60,7 +65,8 @@ async fn essentials(session: &mut Session) -> Result<(Option<Barrier>, Vec<Findi
              wait/lock/metadata/sql/mdl enabled, as they are by default; or set gtid_mode=ON",
             session.user().await?
         );
-        findings.push(Finding::fault("there is no way to tell when a commit in the binlog becomes visible", fix));
+        findings
+            .push(Finding::fault("there is no way to tell when a commit in the binlog becomes visible", fix));
     }
     Ok((barrier, findings))
 }
@@ -70,7 +76,9 @@ async fn settings(session: &mut Session) -> Result<Vec<Finding>, Fault> {
         session.one("SELECT @@global.binlog_format, @@global.binlog_row_image").await?;
     let set = |setting: &str| match session.flavor {
         Flavor::MySql => format!("SET PERSIST {setting}, and reconnect the clients that write"),
-        Flavor::MariaDb => format!("SET GLOBAL {setting}, put that under [mysqld], and reconnect the clients that write"),
+        Flavor::MariaDb => {
+            format!("SET GLOBAL {setting}, put that under [mysqld], and reconnect the clients that write")
+        }
     };
     let mut findings = Vec::new();
     if format != "ROW" {
@@ -78,7 +86,8 @@ async fn settings(session: &mut Session) -> Result<Vec<Finding>, Fault> {
         findings.push(Finding::fault(problem, set("binlog_format=ROW")));
     }
     if image == "MINIMAL" {
-        let problem = "binlog_row_image is MINIMAL, so each change clears the caches whose key is not the primary key";
+        let problem =
+            "binlog_row_image is MINIMAL, so each change clears the caches whose key is not the primary key";
         findings.push(Finding::warning(problem, set("binlog_row_image=FULL")));
     }
     Ok(findings)
@@ -86,14 +95,17 @@ async fn settings(session: &mut Session) -> Result<Vec<Finding>, Fault> {
 
 fn filters(logged: &str, ignored: &str, schemas: &[&str]) -> Vec<Finding> {
     let lists = |list: &str, schema: &str| list.split(',').any(|listed| listed == schema);
-    let is_left_out = |schema: &&&str| if logged.is_empty() { lists(ignored, schema) } else { !lists(logged, schema) };
+    let is_left_out =
+        |schema: &&&str| if logged.is_empty() { lists(ignored, schema) } else { !lists(logged, schema) };
     let option = if logged.is_empty() { "binlog-ignore-db" } else { "binlog-do-db" };
     let fix = format!("remove {option} from the server's options, and restart it");
     let mut findings: Vec<_> = (schemas.iter().filter(is_left_out))
         .map(|schema| Finding::fault(format!("{option} keeps the schema {schema} out of the binlog"), &fix))
         .collect();
     if findings.is_empty() && !(logged.is_empty() && ignored.is_empty()) {
-        let problem = format!("{option} is set, so TRUNCATE or ALTER from a session in another schema may not be logged");
+        let problem = format!(
+            "{option} is set, so TRUNCATE or ALTER from a session in another schema may not be logged"
+        );
         findings.push(Finding::warning(problem, fix));
     }
     findings
@@ -103,7 +115,9 @@ fn filters(logged: &str, ignored: &str, schemas: &[&str]) -> Vec<Finding> {
 /// their owner has chosen, so long as each logs what it applies.
 async fn role(session: &mut Session) -> Result<Option<Finding>, Fault> {
     let replicates = match session.flavor {
-        Flavor::MariaDb => session.one::<(String, String)>("SHOW STATUS LIKE 'Slave_running'").await?.1 == "ON",
+        Flavor::MariaDb => {
+            session.one::<(String, String)>("SHOW STATUS LIKE 'Slave_running'").await?.1 == "ON"
+        }
         Flavor::MySql => {
             let word = if session.conn.server_version() >= (8, 0, 22) { "REPLICA" } else { "SLAVE" };
             match session.all::<Row>(&format!("SHOW {word} STATUS")).await {
@@ -117,10 +131,13 @@ async fn role(session: &mut Session) -> Result<Option<Finding>, Fault> {
     Ok(match (replicates, is_read_only(session).await?) {
         (false, false) => None,
         (false, true) => Some(Finding::warning("the server is read-only, so it may not be the primary", fix)),
-        (true, true) => Some(Finding::fault("the server is a replica, which may be any distance behind", fix)),
-        (true, false) if session.one::<bool>("SELECT @@log_slave_updates").await? => {
-            Some(Finding::warning("the server is a replica of another, whose writes count only once they arrive", fix))
+        (true, true) => {
+            Some(Finding::fault("the server is a replica, which may be any distance behind", fix))
         }
+        (true, false) if session.one::<bool>("SELECT @@log_slave_updates").await? => Some(Finding::warning(
+            "the server is a replica of another, whose writes count only once they arrive",
+            fix,
+        )),
         (true, false) => Some(Finding::fault(
             "the server is a replica, and does not log the changes that it receives",
             format!("{fix}; or, if it is a primary too, set log_slave_updates=ON"),

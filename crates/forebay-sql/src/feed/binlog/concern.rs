@@ -26,9 +26,10 @@ impl Concern {
     pub(super) fn direct(watch: usize, interest: &Interest) -> Self {
         let lower = |names: &Vec<String>| names.iter().map(|name| name.to_lowercase()).collect::<Vec<_>>();
         let key = interest.key.as_ref().map(lower);
-        let updates = interest.columns.as_ref().map(|columns| {
-            lower(columns).into_iter().chain(key.iter().flatten().cloned()).collect()
-        });
+        let updates = interest
+            .columns
+            .as_ref()
+            .map(|columns| lower(columns).into_iter().chain(key.iter().flatten().cloned()).collect());
         Self { watch, is_direct: true, deletes: true, updates, key }
     }
 
@@ -39,7 +40,8 @@ impl Concern {
 
     /// The columns of `table` whose updates matter, or `None` for all. A generated column may follow any other.
     fn updated_columns(&self, table: &Table) -> Option<Vec<usize>> {
-        let index = |name: &String| table.column(name).filter(|(_, column)| !column.generated).map(|found| found.0);
+        let index =
+            |name: &String| table.column(name).filter(|(_, column)| !column.generated).map(|found| found.0);
         self.updates.as_ref()?.iter().map(index).collect()
     }
 

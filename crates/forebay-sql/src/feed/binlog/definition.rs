@@ -45,7 +45,11 @@ pub(super) enum Action {
 }
 
 impl Definition {
-    pub(super) async fn read(table: &Object, database: &Database, session: &mut Session) -> Result<Self, Fault> {
+    pub(super) async fn read(
+        table: &Object,
+        database: &Database,
+        session: &mut Session,
+    ) -> Result<Self, Fault> {
         // This comes first because it waits for DDL that is in the binlog and not yet finished. And unlike MariaDB's
         // information_schema, it shows foreign keys to a user who may only read.
         let sql = format!("SHOW CREATE TABLE {}.{}", quote(&table.schema), quote(&table.name));
@@ -59,7 +63,9 @@ impl Definition {
         Ok(match (info.map_err(forebay::Error::origin)??, create) {
             (Some(info), _) if info.view.is_some() => Self::NoRows,
             (Some(info), Some(create)) => foreign_keys(&create, &table.schema)
-                .map_or(Self::Hidden, |foreign_keys| Self::Table(Table { columns: info.columns, foreign_keys })),
+                .map_or(Self::Hidden, |foreign_keys| {
+                    Self::Table(Table { columns: info.columns, foreign_keys })
+                }),
             (None, Some(_)) => Self::NoRows,
             (_, None) => Self::Hidden,
         })
@@ -107,8 +113,13 @@ fn foreign_keys(create: &str, schema: &str) -> Option<Vec<ForeignKey>> {
             parent = Object { schema: parent.name, name: tokens.nth(1)?.name()? };
         }
         let parent_columns = column_list(&mut tokens)?;
-        let mut key =
-            ForeignKey { columns, parent, parent_columns, on_delete: Action::Nothing, on_update: Action::Nothing };
+        let mut key = ForeignKey {
+            columns,
+            parent,
+            parent_columns,
+            on_delete: Action::Nothing,
+            on_update: Action::Nothing,
+        };
         while tokens.eat("ON") {
             let action = if tokens.next()?.is("DELETE") { &mut key.on_delete } else { &mut key.on_update };
             *action = match tokens.next()? {

@@ -24,10 +24,16 @@ pub(super) enum Event<'a> {
     /// The server has nothing more to send.
     Heartbeat,
     /// A transaction or a lone statement follows. On MariaDB this event also stands for `BEGIN`.
-    Start { id: TransactionId, begins: bool },
+    Start {
+        id: TransactionId,
+        begins: bool,
+    },
     Query(Query<'a>),
     /// Gives a number to a table, and describes its columns.
-    TableMap { table: u64, map: &'a [u8] },
+    TableMap {
+        table: u64,
+        map: &'a [u8],
+    },
     Rows(Rows<'a>),
     Commit,
     Prepare(Xid),
@@ -39,7 +45,10 @@ pub(super) enum Event<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TransactionId {
-    Gtid { source: [u8; 16], number: u64 },
+    Gtid {
+        source: [u8; 16],
+        number: u64,
+    },
     /// Anonymous, tagged, or MariaDB's.
     Other,
 }
@@ -129,16 +138,17 @@ fn query(mut body: Cursor<'_>, more_header: usize, compressed: bool) -> Option<Q
 /// Reads the session's settings. Every server writes these five before any other.
 fn dialect(mut status: Cursor<'_>) -> Dialect {
     let mut dialect = Dialect { utf8: false, ..Dialect::default() };
-    let mut read_one = || {
-        match status.byte()? {
-            0 | 3 => status.take(4).map(drop),
-            6 => status.prefixed(1).map(drop),
-            1 => status.number(8).map(|mode| (dialect.ansi, dialect.backslash) = (mode & 4 != 0, mode >> 20 & 1 == 0)),
-            4 => status.number(6).map(|collations| {
-                dialect.utf8 = matches!(collations as u16, 33 | 45 | 46 | 76 | 83 | 192..=247 | 255..=323 | 2048..2560);
-            }),
-            _ => None,
-        }
+    let mut read_one = || match status.byte()? {
+        0 | 3 => status.take(4).map(drop),
+        6 => status.prefixed(1).map(drop),
+        1 => status
+            .number(8)
+            .map(|mode| (dialect.ansi, dialect.backslash) = (mode & 4 != 0, mode >> 20 & 1 == 0)),
+        4 => status.number(6).map(|collations| {
+            dialect.utf8 =
+                matches!(collations as u16, 33 | 45 | 46 | 76 | 83 | 192..=247 | 255..=323 | 2048..2560);
+        }),
+        _ => None,
     };
     while read_one().is_some() {}
     dialect
@@ -157,7 +167,14 @@ fn rows(mut body: Cursor<'_>, code: u8, operation: Operation) -> Option<Rows<'_>
         Operation::Insert | Operation::Delete => first,
         Operation::Update | Operation::PartialUpdate => body.bitmap(columns)?,
     };
-    Some(Rows { table, operation, columns, present: [first, second], images: body.0, compressed: code >= 166 })
+    Some(Rows {
+        table,
+        operation,
+        columns,
+        present: [first, second],
+        images: body.0,
+        compressed: code >= 166,
+    })
 }
 
 fn prepare(mut body: Cursor<'_>) -> Option<Event<'_>> {

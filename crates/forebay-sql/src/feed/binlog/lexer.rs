@@ -121,7 +121,9 @@ impl<'a> Iterator for Lexer<'a> {
             match self.rest {
                 [] => return None,
                 [..=b' ', ..] => self.advance(1),
-                [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ', ..] => self.advance_while(|byte| byte != b'\n'),
+                [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ', ..] => {
+                    self.advance_while(|byte| byte != b'\n')
+                }
                 [b'/', b'*', b'!', code @ ..] | [b'/', b'*', b'M', b'!', code @ ..] => {
                     (self.rest, self.in_code_comment) = (code, true);
                     self.advance_while(|byte| byte.is_ascii_digit())

@@ -52,7 +52,12 @@ pub(super) struct Binlog {
 
 impl Binlog {
     pub(super) fn new(database: &Database, server: Server) -> Self {
-        Self { id: format!("binlog:{}", server.address()), database: database.clone(), server, patience: Patience::default() }
+        Self {
+            id: format!("binlog:{}", server.address()),
+            database: database.clone(),
+            server,
+            patience: Patience::default(),
+        }
     }
 
     async fn connect(&self) -> Result<Session, Fault> {
@@ -72,7 +77,8 @@ impl Binlog {
         let mut findings = checks::all(self, &mut session, &schemas).await?;
         for (table, _) in catalog.tables().filter(|(_, definition)| **definition == Definition::Hidden) {
             let table = format!("{}.{}", quote(&table.schema), quote(&table.name));
-            let problem = format!("the user may not read all of {table}, whose changes and foreign keys matter");
+            let problem =
+                format!("the user may not read all of {table}, whose changes and foreign keys matter");
             let user = session.user().await?;
             findings.push(Finding::fault(problem, format!("GRANT SELECT ON {table} TO {user}")));
         }

@@ -41,7 +41,11 @@ pub(super) struct Programs {
 
 impl Programs {
     /// The tables that `write` may change by way of programs, or `None` if that cannot be known.
-    pub(super) async fn reach(&mut self, write: &Write, session: &mut Session) -> Result<Option<Objects>, Fault> {
+    pub(super) async fn reach(
+        &mut self,
+        write: &Write,
+        session: &mut Session,
+    ) -> Result<Option<Objects>, Fault> {
         let mut reached = Objects::new();
         let mut seen = BTreeSet::new();
         let mut todo: Vec<_> = steps(write).collect();
@@ -109,14 +113,23 @@ fn steps(write: &Write) -> impl Iterator<Item = (bool, Object)> {
 async fn read(schema: &str, session: &mut Session) -> Result<Vec<Program>, Fault> {
     let mut programs = Vec::new();
     for (kind, select) in [
-        (Kind::Trigger, "EVENT_OBJECT_TABLE, ACTION_STATEMENT, SQL_MODE FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA"),
+        (
+            Kind::Trigger,
+            "EVENT_OBJECT_TABLE, ACTION_STATEMENT, SQL_MODE FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA",
+        ),
         (Kind::View, "TABLE_NAME, VIEW_DEFINITION, '' FROM information_schema.VIEWS WHERE TABLE_SCHEMA"),
-        (Kind::Routine, "ROUTINE_NAME, ROUTINE_DEFINITION, SQL_MODE FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA"),
+        (
+            Kind::Routine,
+            "ROUTINE_NAME, ROUTINE_DEFINITION, SQL_MODE FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA",
+        ),
     ] {
         let sql = format!("SELECT {select} = {}", Value::from(schema).as_sql(false));
         for (name, body, mode) in session.all::<(String, Option<String>, String)>(&sql).await? {
-            let dialect =
-                Dialect { ansi: mode.contains("ANSI_QUOTES"), backslash: !mode.contains("NO_BACKSLASH"), utf8: true };
+            let dialect = Dialect {
+                ansi: mode.contains("ANSI_QUOTES"),
+                backslash: !mode.contains("NO_BACKSLASH"),
+                utf8: true,
+            };
             // In MariaDB's Oracle mode a routine is called by its bare name, which reads like any other.
             let body = body.filter(|body| !body.is_empty() && !mode.contains("ORACLE"));
             let body = body.and_then(|body| Write::of_body(&body, schema, dialect, kind == Kind::View));

@@ -33,7 +33,11 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(catalog: Catalog, watches: &[Arc<TableWatch>], prepared: &BTreeMap<Xid, Vec<u64>>) -> Self {
+    pub(super) fn new(
+        catalog: Catalog,
+        watches: &[Arc<TableWatch>],
+        prepared: &BTreeMap<Xid, Vec<u64>>,
+    ) -> Self {
         let digests = watches.iter().map(|watch| xxh3_64(forebay::Watch::id(&**watch).as_bytes())).collect();
         let (programs, maps, last) = Default::default();
         let transactions = Transactions::new(digests, prepared);
@@ -46,7 +50,12 @@ impl Reader {
     }
 
     /// Takes in an event that ends at `end`.
-    pub(super) async fn read(&mut self, event: Event<'_>, end: Place, session: &mut Session) -> Result<(), Fault> {
+    pub(super) async fn read(
+        &mut self,
+        event: Event<'_>,
+        end: Place,
+        session: &mut Session,
+    ) -> Result<(), Fault> {
         match event {
             Event::Start { id, begins } => {
                 self.transactions.commit(self.last);
@@ -153,7 +162,9 @@ impl Reader {
     }
 
     fn clear(&mut self, tables: &Objects, cascades: bool) {
-        self.transactions.open.clear(tables.iter().flat_map(|table| self.catalog.watches_of(table, cascades)));
+        self.transactions
+            .open
+            .clear(tables.iter().flat_map(|table| self.catalog.watches_of(table, cascades)));
     }
 
     /// The text of a statement may hold a secret, so only its place is logged.

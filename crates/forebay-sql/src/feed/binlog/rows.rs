@@ -40,7 +40,8 @@ enum Cell<'a> {
 impl Plan {
     pub(super) fn new(columns: &[Storage], takes: Vec<Take>) -> Self {
         let widths = columns.iter().map(|column| column.width()).collect();
-        let json_columns = (0..columns.len()).filter(|&index| matches!(columns[index], Storage::Json(_))).collect();
+        let json_columns =
+            (0..columns.len()).filter(|&index| matches!(columns[index], Storage::Json(_))).collect();
         Self { widths, json_columns, takes }
     }
 
@@ -59,7 +60,8 @@ impl Plan {
         let mut images = Cursor(&images);
         let mut cells = vec![Cell::Absent; 2 * rows.columns];
         let (first, second) = cells.split_at_mut(rows.columns);
-        let counts = rows.present.map(|present| (0..rows.columns).filter(|&index| bit(present, index)).count());
+        let counts =
+            rows.present.map(|present| (0..rows.columns).filter(|&index| bit(present, index)).count());
         // A row whose image has no columns takes no bytes, so there is one row even in no bytes.
         loop {
             let left = images.0.len();
@@ -76,7 +78,10 @@ impl Plan {
                 for take in takes.iter().filter(|take| take.updates.iter().any(changed)) {
                     take.add_key(|index| first[index], touched);
                     if take.key.iter().flatten().any(|(index, _)| changed(index)) {
-                        take.add_key(|index| if changed(&index) { second[index] } else { first[index] }, touched);
+                        take.add_key(
+                            |index| if changed(&index) { second[index] } else { first[index] },
+                            touched,
+                        );
                     }
                 }
             }

@@ -39,7 +39,9 @@ fn names(touched: Touched) -> Option<BTreeSet<Option<Vec<u8>>>> {
     match touched.into_keys().next() {
         None => Some(BTreeSet::new()),
         Some((_, Keys::All)) => None,
-        Some((_, Keys::Some { values, .. })) => Some(values.iter().flat_map(Values::parts).map(text).collect()),
+        Some((_, Keys::Some { values, .. })) => {
+            Some(values.iter().flat_map(Values::parts).map(text).collect())
+        }
     }
 }
 

@@ -15,8 +15,9 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn parse(file: &str, offset: &str) -> Result<Self, Fault> {
-        let ((stem, file), offset) =
-            split_file_name(file).zip(offset.parse().ok()).ok_or_else(|| unexpected("the binlog's status"))?;
+        let ((stem, file), offset) = split_file_name(file)
+            .zip(offset.parse().ok())
+            .ok_or_else(|| unexpected("the binlog's status"))?;
         Ok(Self { stem: stem.to_owned(), place: Place { file, offset } })
     }
 

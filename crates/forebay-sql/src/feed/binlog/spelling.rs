@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::table_map::{Storage, decimal_bytes};
-use crate::schema::{Column, ColumnType};
 use crate::feed::touched::{Part, Values};
+use crate::schema::{Column, ColumnType};
 
 /// How one column is spelled. The table map gives its storage, and the schema gives the rest.
 #[derive(Clone, Debug)]
@@ -22,7 +22,10 @@ pub(super) enum Speller {
     Binary(usize),
     Enum(Vec<String>),
     Set(Vec<String>),
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Date,
     /// These three have the number of digits in their fraction.
     Time(u8),

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::lexer::{Lexer, Dialect, Token};
+use super::lexer::{Dialect, Lexer, Token};
 use super::position::Xid;
 
 /// A table, view or routine, as a statement names it.
@@ -32,12 +32,20 @@ pub(super) enum Statement {
     Write(Write),
     Truncate(Objects),
     /// Makes a table or view that did not exist. `CREATE TABLE ... SELECT` may call functions.
-    Create { table: Object, calls: Objects },
+    Create {
+        table: Object,
+        calls: Objects,
+    },
     /// Changes tables or views. If it `removes`, their triggers or definitions may have gone too.
-    Alter { tables: Objects, removes: bool },
+    Alter {
+        tables: Objects,
+        removes: bool,
+    },
     DropSchema(String),
     /// Changes a trigger or a routine.
-    Program { removes: bool },
+    Program {
+        removes: bool,
+    },
     Harmless,
     Unknown,
 }
@@ -108,7 +116,8 @@ impl<'a> Parser<'a> {
             "XA" => self.xa()?,
             "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD" | "WITH" | "SELECT" | "DO" => {
                 let calls = self.clone().calls()?;
-                let only_inserts = verb.is("INSERT") && !self.tokens.clone().any(|token| token.is("DUPLICATE"));
+                let only_inserts =
+                    verb.is("INSERT") && !self.tokens.clone().any(|token| token.is("DUPLICATE"));
                 Statement::Write(Write { tables: self.targets(verb)?, calls, only_inserts })
             }
             "TRUNCATE" => {
@@ -117,8 +126,8 @@ impl<'a> Parser<'a> {
             }
             "REPAIR" => Statement::Truncate(self.names_until("")),
             "CREATE" | "ALTER" | "DROP" | "RENAME" => self.definition(verb)?,
-            "ANALYZE" | "OPTIMIZE" | "FLUSH" | "GRANT" | "REVOKE" | "SET" | "SAVEPOINT" | "RELEASE" | "INSTALL"
-            | "UNINSTALL" | "TABLE" => Statement::Harmless,
+            "ANALYZE" | "OPTIMIZE" | "FLUSH" | "GRANT" | "REVOKE" | "SET" | "SAVEPOINT" | "RELEASE"
+            | "INSTALL" | "UNINSTALL" | "TABLE" => Statement::Harmless,
             _ => return None,
         })
     }
@@ -151,8 +160,10 @@ impl<'a> Parser<'a> {
     }
 
     fn definition(&mut self, verb: Token<'_>) -> Option<Statement> {
-        const KINDS: &str = "TABLE TABLES VIEW SEQUENCE INDEX DATABASE SCHEMA TRIGGER FUNCTION PROCEDURE PACKAGE";
-        const HARMLESS: &str = "TEMPORARY USER ROLE EVENT SERVER TABLESPACE LOGFILE INSTANCE REFERENCE LIBRARY";
+        const KINDS: &str =
+            "TABLE TABLES VIEW SEQUENCE INDEX DATABASE SCHEMA TRIGGER FUNCTION PROCEDURE PACKAGE";
+        const HARMLESS: &str =
+            "TEMPORARY USER ROLE EVENT SERVER TABLESPACE LOGFILE INSTANCE REFERENCE LIBRARY";
         let mut removes = verb.is("DROP RENAME");
         let kind = loop {
             match self.tokens.next()? {
@@ -252,7 +263,9 @@ impl<'a> Parser<'a> {
                     self.tokens.eat("TABLE");
                     self.object();
                 }
-                Token::Word(_) | Token::Quoted(_) if matches!(ahead.next(), Some(Token::Mark(b'(' | b'.'))) => {
+                Token::Word(_) | Token::Quoted(_)
+                    if matches!(ahead.next(), Some(Token::Mark(b'(' | b'.'))) =>
+                {
                     let object = start.object();
                     calls.extend(object.filter(|_| start.tokens.peek() == Some(Token::Mark(b'('))));
                     *self = start;

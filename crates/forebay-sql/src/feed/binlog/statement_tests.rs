@@ -7,9 +7,9 @@ fn classify(text: &str) -> Statement {
 fn changes_film(statement: &Statement) -> bool {
     let film = Object::new("shop", "film");
     match statement {
-        Statement::Write(Write { tables, .. }) | Statement::Truncate(tables) | Statement::Alter { tables, .. } => {
-            tables.contains(&film)
-        }
+        Statement::Write(Write { tables, .. })
+        | Statement::Truncate(tables)
+        | Statement::Alter { tables, .. } => tables.contains(&film),
         Statement::Create { table, .. } => *table == film,
         Statement::DropSchema(schema) => schema == "shop",
         Statement::Unknown => panic!("not recognised"),

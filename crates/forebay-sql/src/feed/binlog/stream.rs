@@ -50,10 +50,12 @@ impl Stream {
         session.run(&settings).await?;
         // The server drops the older of two replicas with one id. A new id for each connection ends any clash.
         let file = from.file_name();
-        let request =
-            BinlogStreamRequest::new(fastrand::u32(1 << 31..)).with_filename(file.as_bytes()).with_pos(from.place.offset);
+        let request = BinlogStreamRequest::new(fastrand::u32(1 << 31..))
+            .with_filename(file.as_bytes())
+            .with_pos(from.place.offset);
         let events = bounded(session.conn.get_binlog_stream(request)).await?;
-        let mut stream = Self { events, place: from.place, created: 0, inflating: 0, heard: Instant::now(), patience };
+        let mut stream =
+            Self { events, place: from.place, created: 0, inflating: 0, heard: Instant::now(), patience };
         loop {
             let raw = stream.next().await?;
             if matches!(parse(&raw), Event::Format) {
@@ -68,7 +70,9 @@ impl Stream {
         let silence = SILENCE * (1 << self.patience.0.load(Ordering::Relaxed).min(6));
         let Ok(item) = tokio::time::timeout_at(self.heard + silence, self.events.next()).await else {
             self.patience.0.fetch_add(1, Ordering::Relaxed);
-            return Err(Error::origin(format!("the binlog connection has been silent for {silence:?}")).into());
+            return Err(
+                Error::origin(format!("the binlog connection has been silent for {silence:?}")).into()
+            );
         };
         self.heard = Instant::now();
         checked(item)
@@ -89,7 +93,10 @@ impl Stream {
         if self.inflating > 0 {
             // The client library passes over a transaction that it fails to inflate.
             if matches!(event, Event::Start { .. } | Event::Rotate(_) | Event::Heartbeat) {
-                return Err(Fault::Lost(format!("a compressed transaction before {} is damaged", self.place)));
+                return Err(Fault::Lost(format!(
+                    "a compressed transaction before {} is damaged",
+                    self.place
+                )));
             }
             self.inflating = self.inflating.saturating_sub(header.event_size() as usize);
             return Ok(event);
@@ -124,7 +131,9 @@ fn checked(item: Option<mysql_async::Result<RawEvent>>) -> Result<RawEvent, Faul
     const CANNOT_READ: u16 = 1236;
     match item.ok_or_else(|| Error::origin("the server ended the binlog connection"))? {
         // MySQL has the same code for a clash of ids.
-        Err(mysql_async::Error::Server(error)) if error.code == CANNOT_READ && !error.message.contains("same server_") => {
+        Err(mysql_async::Error::Server(error))
+            if error.code == CANNOT_READ && !error.message.contains("same server_") =>
+        {
             Err(Fault::Lost(error.message))
         }
         Err(mysql_async::Error::Io(IoError::Io(error))) if error.kind() == io::ErrorKind::InvalidData => {

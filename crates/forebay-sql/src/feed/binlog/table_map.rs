@@ -8,7 +8,10 @@ use super::statement::Object;
 pub(super) enum Storage {
     Integer(u8),
     Float(u8),
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Bit(u8),
     Year,
     Date,
@@ -36,10 +39,14 @@ impl Storage {
     pub(super) fn width(self) -> Width {
         let fraction = |digits: u8| usize::from(digits.div_ceil(2));
         Width::Fixed(match self {
-            Self::Bytes(width) | Self::Json(width) | Self::Opaque(width) => return Width::Prefixed(width.into()),
-            Self::Integer(bytes) | Self::Float(bytes) | Self::Bit(bytes) | Self::Enum(bytes) | Self::Set(bytes) => {
-                bytes.into()
+            Self::Bytes(width) | Self::Json(width) | Self::Opaque(width) => {
+                return Width::Prefixed(width.into());
             }
+            Self::Integer(bytes)
+            | Self::Float(bytes)
+            | Self::Bit(bytes)
+            | Self::Enum(bytes)
+            | Self::Set(bytes) => bytes.into(),
             Self::Decimal { precision, scale } => {
                 decimal_bytes(precision.saturating_sub(scale)) + decimal_bytes(scale)
             }

@@ -59,7 +59,11 @@ pub(super) struct BinlogTail {
 }
 
 impl BinlogTail {
-    pub(super) async fn open(binlog: &Binlog, watches: &[Arc<TableWatch>], from: Option<&[u8]>) -> Result<Self, Fault> {
+    pub(super) async fn open(
+        binlog: &Binlog,
+        watches: &[Arc<TableWatch>],
+        from: Option<&[u8]>,
+    ) -> Result<Self, Fault> {
         let resumed = match from.map(Position::decode) {
             Some(None) => Err(Fault::Lost("the saved position is in an unknown format".to_owned())),
             from => Self::start(binlog, watches, from.flatten()).await,
@@ -71,11 +75,18 @@ impl BinlogTail {
     }
 
     async fn skip_to_head(binlog: &Binlog, watches: &[Arc<TableWatch>], cause: &str) -> Result<Self, Fault> {
-        tracing::warn!(cause, "the binlog cannot be resumed, so every cache is cleared and following starts anew");
+        tracing::warn!(
+            cause,
+            "the binlog cannot be resumed, so every cache is cleared and following starts anew"
+        );
         Ok(Self { skipped: true, ..Self::start(binlog, watches, None).await? })
     }
 
-    async fn start(binlog: &Binlog, watches: &[Arc<TableWatch>], from: Option<Position>) -> Result<Self, Fault> {
+    async fn start(
+        binlog: &Binlog,
+        watches: &[Arc<TableWatch>],
+        from: Option<Position>,
+    ) -> Result<Self, Fault> {
         let (mut session, replica) = tokio::try_join!(binlog.connect(), binlog.connect())?;
         if session.server != replica.server {
             let message = "two connections reached different servers: connect to the primary, not to a proxy that \
@@ -84,7 +95,8 @@ impl BinlogTail {
         }
         let barrier = checks::before_following(&mut session).await?;
         let read_only = (checks::is_read_only(&mut session).await?, Instant::now());
-        let (start, mut in_doubt) = (Self::starting_place(&mut session, barrier, from.as_ref()).await?, BTreeSet::new());
+        let (start, mut in_doubt) =
+            (Self::starting_place(&mut session, barrier, from.as_ref()).await?, BTreeSet::new());
         if from.is_none() && barrier == Barrier::Snapshot {
             in_doubt = barrier::prepared(&mut session).await?;
         }
@@ -111,7 +123,11 @@ impl BinlogTail {
         })
     }
 
-    async fn starting_place(session: &mut Session, barrier: Barrier, from: Option<&Position>) -> Result<Head, Fault> {
+    async fn starting_place(
+        session: &mut Session,
+        barrier: Barrier,
+        from: Option<&Position>,
+    ) -> Result<Head, Fault> {
         let Some(from) = from else { return barrier.visible_head(session).await };
         let head = server::head(session).await?;
         match from {
@@ -126,7 +142,9 @@ impl BinlogTail {
         loop {
             self.gather(asks).await?;
             let transactions = &self.reader.transactions;
-            if transactions.committed.is_empty() || self.barrier.pass(&mut self.session, &transactions.commits).await? {
+            if transactions.committed.is_empty()
+                || self.barrier.pass(&mut self.session, &transactions.commits).await?
+            {
                 return self.finish().await;
             }
             // Reading on may show that the wait is over: an XA id that is still listed may have been used again.
@@ -178,7 +196,8 @@ impl BinlogTail {
     async fn read(&mut self, raw: &RawEvent) -> Result<(), Fault> {
         let event = self.stream.read(raw)?;
         let is_behind = self.ask.is_some_and(|(_, head)| head > self.reached);
-        self.idle_beats = if is_behind && matches!(event, Event::Heartbeat) { self.idle_beats + 1 } else { 0 };
+        self.idle_beats =
+            if is_behind && matches!(event, Event::Heartbeat) { self.idle_beats + 1 } else { 0 };
         if self.idle_beats > MAX_IDLE_BEATS {
             return Err(Error::origin("the server has logged more than it sends").into());
         }
@@ -226,7 +245,8 @@ impl BinlogTail {
             touched.clear(0..self.watches.len());
         }
         let (place, created) = self.resume;
-        let position = Position { server: self.session.server, place, created, prepared: transactions.saved() };
+        let position =
+            Position { server: self.session.server, place, created, prepared: transactions.saved() };
         let mut batch = Batch { position: position.encode(), ..Batch::default() };
         if let Some(number) = self.answer() {
             (self.ask, self.answered, batch.answers) = (None, number, number);

@@ -80,7 +80,9 @@ impl Outbox {
         let mut session = self.server.connect().await?;
         Ok(match self.check(&mut session).await? {
             State::Ready => Vec::new(),
-            State::Absent => vec![Finding::warning("there is no outbox yet, so start-up will try to create it", create())],
+            State::Absent => {
+                vec![Finding::warning("there is no outbox yet, so start-up will try to create it", create())]
+            }
             State::Faulty(finding) => vec![finding],
         })
     }
@@ -120,7 +122,9 @@ impl Outbox {
         Ok(match tried.await {
             Ok(Some(FORMAT)) => State::Ready,
             Ok(Some(format)) => State::Faulty(Finding::fault(
-                format!("the outbox is in format {format}, and this version of Forebay knows format {FORMAT}"),
+                format!(
+                    "the outbox is in format {format}, and this version of Forebay knows format {FORMAT}"
+                ),
                 "upgrade Forebay",
             )),
             Ok(None) => State::Absent,

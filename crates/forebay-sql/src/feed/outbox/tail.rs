@@ -54,7 +54,11 @@ pub(super) struct OutboxTail {
 }
 
 impl OutboxTail {
-    pub(super) async fn open(mut session: Session, watches: &[Watched], from: Option<&[u8]>) -> Result<Self, Fault> {
+    pub(super) async fn open(
+        mut session: Session,
+        watches: &[Watched],
+        from: Option<&[u8]>,
+    ) -> Result<Self, Fault> {
         let position = match from {
             Some(from) => serde_json::from_slice(from).ok(),
             None => Some(head(&mut session).await?.position),
@@ -80,7 +84,8 @@ impl OutboxTail {
                 (end.seq, lowest_left) = stamp(&mut self.session, end.seq).await?;
             }
             let touched = self.read_towards(end).await?;
-            let is_covered = |waited: &Option<u64>| waited.zip(lowest_left).is_none_or(|(last, left)| left > last);
+            let is_covered =
+                |waited: &Option<u64>| waited.zip(lowest_left).is_none_or(|(last, left)| left > last);
             let answer = self.ask.take_if(|(_, waited)| self.position == Some(end) && is_covered(waited));
             if answer.is_some() || !touched.is_empty() {
                 let answers = answer.map_or(0, |(number, _)| number);
@@ -97,7 +102,9 @@ impl OutboxTail {
     /// Moves the position up to a batch nearer to `end`.
     async fn read_towards(&mut self, end: Position) -> Result<Touched, Fault> {
         let mut touched = Touched::default();
-        if let Some(from) = self.position.filter(|&from| from.seq <= end.seq && from == Position { seq: from.seq, ..end }) {
+        if let Some(from) =
+            self.position.filter(|&from| from.seq <= end.seq && from == Position { seq: from.seq, ..end })
+        {
             if from == end {
                 return Ok(touched);
             }
@@ -113,17 +120,22 @@ impl OutboxTail {
                 return Ok(touched);
             }
         }
-        tracing::warn!("the outbox was purged or replaced since the saved position, so every cache is cleared");
+        tracing::warn!(
+            "the outbox was purged or replaced since the saved position, so every cache is cleared"
+        );
         touched.clear(0..self.watches.len());
         self.position = Some(end);
         Ok(touched)
     }
 
     fn add(&self, cache: &str, key: Option<&str>, touched: &mut Touched) {
-        for (index, (_, watch)) in self.watches.iter().enumerate().filter(|(_, (target, _))| target == cache) {
+        for (index, (_, watch)) in self.watches.iter().enumerate().filter(|(_, (target, _))| target == cache)
+        {
             let parts = match &watch.target {
                 Target::Cache(_) => 1,
-                Target::Rule(_) => watch.interests.iter().flat_map(|interest| &interest.key).flatten().count(),
+                Target::Rule(_) => {
+                    watch.interests.iter().flat_map(|interest| &interest.key).flatten().count()
+                }
             };
             let Some(Ok(parts)) = key.map(|key| split_key(key, parts)) else {
                 *touched.keys(index) = Keys::All;
@@ -195,7 +207,8 @@ async fn purge(session: &mut Session) -> Result<bool, Fault> {
     let cut = rows.get(PURGE_ROWS - 1).map(|row| row.1);
     let ids: Vec<u64> = rows.iter().take_while(|row| row.2 && Some(row.1) != cut).map(|row| row.0).collect();
     if !ids.is_empty() {
-        let sql = format!("DELETE o FROM forebay_outbox o FORCE INDEX (PRIMARY) WHERE o.id IN ({})", list(&ids));
+        let sql =
+            format!("DELETE o FROM forebay_outbox o FORCE INDEX (PRIMARY) WHERE o.id IN ({})", list(&ids));
         session.run(&sql).await?;
     }
     Ok(ids.len() + STAMP_ROWS >= PURGE_ROWS)

@@ -1,0 +1,107 @@
+//! Whatever happens to the server or the connection, the follower goes on unaided and misses nothing.
+
+use forebay_testkit::{MySql, Proxy};
+
+use super::*;
+
+#[tokio::test]
+async fn a_position_holds_across_rotations_and_a_crash_of_the_server() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let mut follower = Follower::of_tables(&db.url(), &["a", "b"]).await;
+    let rotations = "UPDATE a SET n = 1; FLUSH BINARY LOGS; SET GLOBAL binlog_checksum = NONE; \
+                     INSERT INTO a VALUES (2, 0); SET GLOBAL binlog_checksum = CRC32";
+    follower.after(&db, rotations, &["1;2", ""]).await;
+    let crash = async {
+        db.run("UPDATE b SET n = 1").await;
+        db.server().restart();
+        db.run("INSERT INTO b VALUES (3, 0)").await;
+    };
+    let mut follower = follower.restart(crash).await;
+    follower.expect("a crash", &["", "1;3"]).await;
+    follower.restart(async {}).await.expect("nothing", &["", ""]).await;
+}
+
+#[tokio::test]
+async fn a_position_that_is_of_no_use_clears_and_following_goes_on() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let recovers = async |follower: &mut Follower, why: &str| {
+        follower.expect(why, &["*", "*"]).await;
+        follower.after(&db, "UPDATE a SET n = n + 1", &["1", ""]).await;
+    };
+    let purge = forebay_testkit::eventually("the old files to go", || async {
+        db.run("FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY").await;
+        db.query::<mysql_async::Row>("SHOW BINARY LOGS").await[0].get::<String, _>(0).unwrap()
+            != "binlog.000001"
+    });
+    let mut follower = Follower::of_tables(&db.url(), &["a", "b"]).await.restart(purge).await;
+    recovers(&mut follower, "a purge").await;
+
+    let mut position: serde_json::Value = serde_json::from_slice(&follower.position).unwrap();
+    position[1]["place"]["offset"] = (position[1]["place"]["offset"].as_u64().unwrap() - 7).into();
+    for (bytes, why) in
+        [(position.to_string(), "a place inside an event"), ("[9]".to_owned(), "a later format")]
+    {
+        follower = Follower::open(follower.watches, Some(bytes.as_bytes())).await;
+        recovers(&mut follower, why).await;
+    }
+
+    let is_renamed = !is_mariadb() && db.server().version() > (8, 0);
+    let reset = if is_renamed { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
+    let mut follower = follower.restart(db.run(reset)).await;
+    recovers(&mut follower, "a reset").await;
+
+    // The new file has the old one's name and grows past the position, so only its age tells it apart.
+    let same_name = format!("DO SLEEP(1); {reset}; UPDATE a SET n = n + 1; UPDATE a SET n = n + 1");
+    recovers(&mut follower.restart(db.run(&same_name)).await, "a reset to the same file").await;
+}
+
+#[tokio::test]
+async fn a_promoted_replica_clears_and_is_followed() {
+    let primary = MySql::start();
+    let db = primary.database();
+    db.run(A_AND_B).await;
+    let replica = primary.replica().await;
+    replica.server().run("SET GLOBAL read_only = 1").await;
+    let too_soon = Database::connect(&db.url_at(replica.server().port())).await.unwrap();
+    let refusal = too_soon.changes("a", ["id"]).await.err().unwrap().to_string();
+    assert!(refusal.contains("is a replica") && refusal.contains("the primary's address"), "{refusal}");
+
+    let address = Proxy::start(primary.port());
+    let follower = Follower::of_tables(&db.url_at(address.port()), &["a"]).await;
+    let failover = async {
+        replica.promote().await;
+        address.redirect(replica.server().port());
+    };
+    let mut follower = follower.restart(failover).await;
+    follower.expect("a failover", &["*"]).await;
+    replica.server().run(&format!("UPDATE {}.a SET n = 1", db.name())).await;
+    follower.expect("a write to the new primary", &["1"]).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_is_dead_but_open_fails_and_nothing_is_lost() {
+    let (db, _) = shared(A_AND_B).await;
+    let link = Proxy::start(db.port());
+    let mut follower = Follower::of_tables(&db.url_at(link.port()), &["a"]).await;
+    link.blackhole();
+    db.run("UPDATE a SET n = 1").await;
+    let fault = follower.next().await.unwrap_err().to_string();
+    assert!(fault.contains("silent"), "{fault}");
+    follower.restart(async { link.heal() }).await.expect("a silence", &["1"]).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_takes_the_same_server_id_costs_a_reconnection_and_no_more() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let mut follower = Follower::of_tables(&db.url(), &["a"]).await;
+    let list = if is_mariadb() { "SHOW SLAVE HOSTS" } else { "SHOW REPLICAS" };
+    let mut rivals = Vec::new();
+    for replica in db.query::<mysql_async::Row>(list).await {
+        // The server lists ids as signed numbers.
+        let id = replica.get::<i64, _>(0).unwrap() as u32;
+        let request = mysql_async::BinlogStreamRequest::new(id).with_pos(4);
+        rivals.push(db.connect().await.get_binlog_stream(request).await.unwrap());
+    }
+    follower.next().await.unwrap_err();
+    follower.restart(db.run("UPDATE a SET n = 1")).await.expect("a clash", &["1"]).await;
+}
