@@ -4,6 +4,7 @@
 //! An entry is keyed by a generation, which is unique to a cache and replaced when it is cleared: that makes
 //! `clear` O(1), and a load that began before it can only store an entry that nobody will look for.
 
+use std::collections::hash_map;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
@@ -82,8 +83,8 @@ impl Memory {
         loop {
             let generation = books.last_generation.wrapping_add(1);
             books.last_generation = generation;
-            if !books.live.contains_key(&generation) {
-                books.live.insert(generation, grace);
+            if let hash_map::Entry::Vacant(unused) = books.live.entry(generation) {
+                unused.insert(grace);
                 return generation;
             }
         }
