@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::cache::builder::MIN_STALENESS;
 use crate::cache::host::Host;
+use crate::evict::{EvictBuilder, EvictRule, Rules};
 use crate::node::{Node, Settings};
 use crate::origin::admission::Limits;
 use crate::redis::{Layout, Redis, RedisHealth};
@@ -18,6 +19,7 @@ use crate::{CacheBuilder, Cacheable, Error, Key, Leaderboard, Lock, Stats, Visit
 #[derive(Clone)]
 pub struct Forebay {
     host: Arc<Host>,
+    rules: Arc<Rules>,
 }
 
 impl Forebay {
@@ -39,6 +41,12 @@ impl Forebay {
     /// Starts to build the cache called `name`.
     pub fn cache<K: Key, V: Cacheable>(&self, name: &str) -> CacheBuilder<K, V> {
         CacheBuilder::new(Arc::clone(&self.host), name)
+    }
+
+    /// Starts to set up a rule that deletes another application's keys. [`sync`](Self::sync) waits for its first
+    /// deletes too, but not for second deletes or scans.
+    pub fn evict(&self, rule: EvictRule) -> EvictBuilder {
+        EvictBuilder::new(Arc::clone(&self.rules), rule)
     }
 
     /// Returns once this node has applied every change that was committed, and every invalidation that succeeded on
@@ -64,7 +72,7 @@ impl Forebay {
 
     /// The figures of this node and its caches.
     pub fn stats(&self) -> Stats {
-        self.host.stats()
+        Stats { evict_rules: self.rules.stats(), ..self.host.stats() }
     }
 
     /// Asks each Redis primary for its figures. Without Redis there are none.
@@ -173,6 +181,7 @@ impl Builder {
             limits: Limits::new(self.max_concurrency, self.max_rate.and_then(NonZeroU32::new), self.timeout),
             max_staleness: self.max_staleness,
         });
-        Ok(Forebay { host: Arc::new(Host::new(node.await?, self.max_staleness, self.stale_if_error)) })
+        let host = Arc::new(Host::new(node.await?, self.max_staleness, self.stale_if_error));
+        Ok(Forebay { rules: Arc::new(Rules::new(Arc::clone(&host))), host })
     }
 }

@@ -26,6 +26,26 @@ pub struct Stats {
     pub feeds: Vec<FeedStats>,
     /// One item for each cache, by name.
     pub caches: Vec<CacheStats>,
+    /// One item for each evict rule, by table.
+    pub evict_rules: Vec<EvictStats>,
+}
+
+/// The figures of one evict rule on this node.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EvictStats {
+    /// The table that it follows.
+    pub table: String,
+    /// The templates of its keys.
+    pub keys: Vec<String>,
+    /// Keys that changes named, whether or not Redis had them, and keys that scans found. Second deletes do not count.
+    pub evicted: u64,
+    /// Scans that ran to their end.
+    pub scans: u64,
+    /// Times that the changed keys could not be known, and some template could not be scanned for. Its keys may be stale.
+    pub refused_scans: u64,
+    /// Why keys cannot be deleted, while that lasts.
+    pub fault: Option<String>,
 }
 
 /// How a feed is being followed.

@@ -12,14 +12,16 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::codec::{AnySource, Cacheable, Codec, Erased, Weigher, spelled, typed};
 use super::core::Core;
 use super::counters::Counters;
-use super::engine::{Engine, Followed, Lister, Predicate};
+use super::engine::{Engine, Lister, Predicate};
 use super::host::{Host, Tenancy};
 use super::hot::Hot;
+use super::invalidator::Invalidator;
 use super::names::Names;
 use super::policy::Policy;
 use super::stages::Stages;
 use super::typed::Cache;
 use crate::clock::{self, millis};
+use crate::node::backlog::MAX_DELAY;
 use crate::node::set::Target;
 use crate::origin::admission::Admission;
 use crate::tier::local::Traits;
@@ -47,6 +49,7 @@ pub struct CacheBuilder<K, V> {
     source: Option<Box<dyn AnySource>>,
     naming: Option<Arc<dyn Naming>>,
     changes: Vec<Changes>,
+    again_after: Duration,
     bloom: Option<f64>,
     lister: Option<Lister>,
     sole_writer: bool,
@@ -73,6 +76,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             source: None,
             naming: None,
             changes: Vec::new(),
+            again_after: Duration::ZERO,
             bloom: None,
             lister: None,
             sole_writer: false,
@@ -147,6 +151,13 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
         self
     }
 
+    /// Repeats every invalidation and clear after this long, for a loader that reads a replica which may lag by up
+    /// to that much. Until then a read may get, and cache, the old value. With Redis the repeat survives a restart.
+    /// The default is zero, which is never.
+    pub fn invalidate_again_after(self, again_after: Duration) -> Self {
+        Self { again_after, ..self }
+    }
+
     /// Answers for keys that do not exist from a Bloom filter, which lets through this share of them, such as 0.005.
     ///
     /// It must hear of every new key: from a feed, or by [`sole_writer`](Self::sole_writer). It gets the existing
@@ -212,8 +223,8 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             naming: self.naming,
             filtered: self.bloom.is_some(),
         })?;
-        let target: Arc<dyn Target> =
-            Arc::new(Followed { node: Arc::clone(&node), local: Arc::clone(&local) });
+        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after));
+        let target: Arc<dyn Target> = invalidator.clone();
         let period = clock::duration(policy.missing_ttl.max(1)) / MISSING_QUOTA.get();
         let quota = Quota::with_period(period.min(Duration::from_secs(60))).expect("it is at least 20 ns");
         let core = Arc::new(Core {
@@ -221,6 +232,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             admission: Admission::new(&local.name, Arc::clone(&node.limits)),
             node: Arc::clone(&node),
             local,
+            invalidator,
             policy,
             shape: xxh3_64(shape.as_bytes()),
             codec: Codec::of::<V>(self.weigher),
@@ -239,7 +251,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             let audit = futures_util::future::OptionFuture::from(
                 audit_every.map(|every| upkeep.audit_samples(every)),
             );
-            tokio::join!(upkeep.tend_hot_keys(), filter, audit);
+            tokio::join!(upkeep.tend_hot_keys(), upkeep.core.invalidator.repeat(), filter, audit);
         });
         Ok(Cache::new(Arc::clone(&engine), Tenancy::new(self.host, engine, group, stop.drop_guard())))
     }
@@ -274,6 +286,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             ),
             (sourced || self.pinned_hottest == 0, "pinning needs a source to reload from"),
             (self.pinned_hottest <= super::typed::MAX_PINNED, "at most 100,000 keys can be pinned"),
+            (self.again_after <= MAX_DELAY, "invalidate_again_after must be at most an hour"),
             (one_feed, "its changes must all come from one database"),
             (
                 self.bloom.is_none_or(|rate| (1e-9..1.0).contains(&rate)),

@@ -6,6 +6,7 @@ use governor::DefaultDirectRateLimiter;
 
 use super::codec::{AnySource, Codec};
 use super::counters::Counters;
+use super::invalidator::Invalidator;
 use super::policy::{Moment, Policy};
 use crate::clock::{self, Millis};
 use crate::node::Node;
@@ -20,6 +21,7 @@ use crate::tier::shared::Era;
 pub(super) struct Core {
     pub(super) node: Arc<Node>,
     pub(super) local: Arc<Local>,
+    pub(super) invalidator: Arc<Invalidator>,
     pub(super) following: Option<Arc<Following>>,
     pub(super) policy: Policy,
     pub(super) shape: u64,

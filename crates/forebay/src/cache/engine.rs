@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use async_trait::async_trait;
 use futures_util::future::{BoxFuture, try_join_all};
 
 use super::core::Core;
@@ -11,12 +10,9 @@ use super::hot::Hot;
 use super::names::{Names, together};
 use super::read::NO_LOADER;
 use super::stages::Stages;
-use crate::clock::Millis;
-use crate::node::Node;
-use crate::node::set::{Scope, Target};
+use crate::node::set::Scope;
 use crate::origin::filter::Bits;
 use crate::stats::CacheStats;
-use crate::tier::local::Local;
 use crate::{Change, Error, MAX_LOAD_KEYS, Name, Page};
 
 /// The keys in one page of a scan.
@@ -37,7 +33,6 @@ pub(super) struct Engine {
 
 impl Engine {
     pub(super) async fn invalidate(&self, spellings: &[String]) -> Result<(), Error> {
-        let Core { node, local, .. } = &*self.core;
         let mut guard = ClearUnlessNamed(Some(&self.core));
         let (mut names, mut refused) = (Vec::with_capacity(spellings.len()), None);
         for ident in self.names.identify_all(spellings).await {
@@ -51,13 +46,13 @@ impl Engine {
             }
         }
         guard.0 = None;
-        node.invalidate(local, Change::Names(names), Scope::Fleet).await?;
+        self.core.invalidator.start(Change::Names(names), Scope::Fleet).await?;
         refused.map_or(Ok(()), Err)
     }
 
     pub(super) async fn clear(&self) -> Result<(), Error> {
         let Core { node, local, .. } = &*self.core;
-        node.invalidate(local, Change::All, Scope::Fleet).await?;
+        self.core.invalidator.start(Change::All, Scope::Fleet).await?;
         node.read_log_to_end().await.inspect_err(|_| local.forget(&Change::All))
     }
 
@@ -107,28 +102,7 @@ struct ClearUnlessNamed<'a>(Option<&'a Core>);
 impl Drop for ClearUnlessNamed<'_> {
     fn drop(&mut self) {
         if let Some(core) = self.0 {
-            drop(core.node.invalidate(&core.local, Change::All, Scope::Fleet));
+            drop(core.invalidator.start(Change::All, Scope::Fleet));
         }
-    }
-}
-
-/// A cache as its follower sees it.
-pub(super) struct Followed {
-    pub(super) node: Arc<Node>,
-    pub(super) local: Arc<Local>,
-}
-
-#[async_trait]
-impl Target for Followed {
-    fn name(&self) -> &str {
-        &self.local.name
-    }
-
-    async fn apply(&self, change: Change, scope: Scope) -> Result<(), Error> {
-        self.node.invalidate(&self.local, change, scope).await
-    }
-
-    fn prove(&self, time: Millis) {
-        self.local.prove(time);
     }
 }

@@ -10,6 +10,7 @@ mod counters;
 mod engine;
 pub(crate) mod host;
 mod hot;
+mod invalidator;
 mod lease;
 pub(crate) mod load;
 mod names;

@@ -1,6 +1,7 @@
 //! One node: its caches, and the tasks that keep them in step with the fleet and the database.
 
 mod asks;
+pub(crate) mod backlog;
 mod checkpoint;
 mod deliver;
 mod follow;
@@ -58,6 +59,7 @@ pub(crate) struct Fleet {
 pub(crate) struct Node {
     pub(crate) layout: Layout,
     pub(crate) fleet: Option<Fleet>,
+    pub(crate) redis_timeout: Duration,
     pub(crate) locks: Locks,
     pub(crate) limits: Arc<Limits>,
     pub(crate) runtime: Handle,
@@ -86,6 +88,7 @@ impl Node {
             locks: Locks::new(redis, layout.clone()),
             layout,
             fleet,
+            redis_timeout,
             limits: Arc::new(limits),
             runtime,
             stop: CancellationToken::new(),
@@ -229,6 +232,7 @@ impl Node {
             undelivered: fleet.map_or(0, |fleet| fleet.deliveries.undelivered() as u64),
             feeds: self.feed_stats(),
             caches: Vec::new(),
+            evict_rules: Vec::new(),
         }
     }
 }

@@ -63,6 +63,16 @@ impl Redis {
         self.deployment.view()
     }
 
+    /// The servers and the database that the URL names, with no secret.
+    pub(crate) fn place(&self) -> String {
+        let url::Target { mode, seeds, database, .. } = self.deployment.target();
+        let seeds: Vec<String> = seeds.iter().map(ToString::to_string).collect();
+        match mode {
+            url::Mode::Sentinel { service } => format!("{}/{service}/{database}", seeds.join(",")),
+            _ => format!("{}/{database}", seeds.join(",")),
+        }
+    }
+
     /// The longest that a call on this lane takes.
     pub(crate) fn timeout(&self) -> Duration {
         self.lane.timeout
