@@ -10,7 +10,7 @@ mod schema;
 mod value;
 
 pub use database::{Database, DatabaseBuilder, Follow};
-pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
 pub use feed::{Finding, OutboxEntry, Resolve, Severity};
+pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
 pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
 pub use value::Json;

@@ -108,7 +108,7 @@ pub(super) fn count<'de, D: Deserializer<'de>, T: TryFrom<NonZeroU32>>(input: D)
 }
 
 pub(super) fn share<'de, D: Deserializer<'de>>(input: D) -> Setting<'de, f64, D> {
-    read(input, "a share from 0 up to 1, such as 0.1", |value| {
+    read(input, "a share from 0 up to 1, such as 0.1, without quotes", |value| {
         value.try_into().ok().filter(|share| (0.0..1.0).contains(share))
     })
     .map(Some)

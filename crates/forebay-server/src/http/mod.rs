@@ -87,6 +87,7 @@ impl Api {
             .half_close(true)
             .serve_connection(TokioIo::new(&mut stream), guarded);
         let outcome = tokio::select! {
+            biased;
             outcome = &mut connection => outcome,
             () = stop.cancelled() => {
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
@@ -114,11 +115,11 @@ async fn readiness(State(service): Node) -> Result<Json<Value>, Failure> {
 }
 
 async fn no_such_route(uri: Uri) -> Failure {
+    // Under /v1/rows a 404 would be taken for "no such row".
+    let status =
+        if uri.path().starts_with("/v1/rows/") { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND };
     let hint = "a row is at /v1/rows/CACHE/KEY, with any '/' in the key written as %2F";
-    Failure::new(
-        StatusCode::NOT_FOUND,
-        format!("there is no route {}: {hint}", excerpt(uri.path().as_bytes())),
-    )
+    Failure::new(status, format!("there is no route {}: {hint}", excerpt(uri.path().as_bytes())))
 }
 
 async fn no_such_method(method: Method) -> Failure {

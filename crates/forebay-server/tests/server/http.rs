@@ -81,6 +81,7 @@ async fn every_error_is_json_and_none_looks_like_a_missing_row() {
         ("PATCH /v1/rows/product/1", 403, "read-only"),
         ("DELETE /v1/rows/product/1", 403, "read-only"),
         ("POST /v1/rows/product/1/increment", 403, "read-only"),
+        ("GET /v1/rows/brand/Weir/Side", 400, "%2F"),
         ("GET /v2/nothing", 404, "no route"),
         ("DELETE /v1/caches/product/", 404, "no route"),
         ("GET /v1/sync", 405, "GET"),
