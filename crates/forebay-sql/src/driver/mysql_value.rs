@@ -28,7 +28,7 @@ pub(super) fn value(value: Wire, column: &mysql_async::Column) -> Value {
         Wire::Float(number) => Value::Float(number),
         Wire::Double(number) => Value::Double(number),
         Wire::Bytes(bytes) => match kind(column) {
-            ColumnType::Bit => Value::UInt(bits(&bytes, column)),
+            ColumnType::Bit => Value::UInt(bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))),
             ColumnType::Binary | ColumnType::VarBinary | ColumnType::Blob | ColumnType::Other => {
                 Value::Bytes(bytes)
             }
@@ -58,13 +58,6 @@ pub(super) fn value(value: Wire, column: &mysql_async::Column) -> Value {
     }
 }
 
-/// A stored BIT comes as big-endian bytes. MariaDB sends a computed one, such as `MAX(bits)`, in decimal.
-fn bits(bytes: &[u8], column: &mysql_async::Column) -> u64 {
-    let computed = column.flags().contains(ColumnFlags::BINARY_FLAG) && column.org_name_ref().is_empty();
-    let decimal = std::str::from_utf8(bytes).ok().filter(|_| computed).and_then(|text| text.parse().ok());
-    decimal.unwrap_or_else(|| bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
-}
-
 /// Writes a time with as many digits of fraction as the column has.
 fn clock(text: &mut String, hours: u32, minute: u8, second: u8, micros: u32, column: &mysql_async::Column) {
     digits(text, "", hours, 2);
@@ -88,6 +81,7 @@ pub(super) fn column(column: &mysql_async::Column) -> Column {
     let kind = kind(column);
     Column {
         unsigned: column.flags().contains(ColumnFlags::UNSIGNED_FLAG),
+        generated: kind == ColumnType::Bit && column.flags().contains(ColumnFlags::BINARY_FLAG),
         length: column.column_length().into(),
         scale: column.decimals().into(),
         ..Column::new(&column.name_str(), kind)

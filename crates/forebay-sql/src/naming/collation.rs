@@ -22,6 +22,9 @@ const BATCH: usize = 128;
 /// Starts the name of text that the column's character set cannot hold. No UTF-8 text has this byte.
 const IMPOSSIBLE: u8 = 0xFE;
 
+/// The starts of the names of collations whose weights disagree with their own `=`.
+const UNSOUND: [&str; 5] = ["big5_chinese", "cp1250_czech", "gb18030_chinese", "latin2_czech", "tis620_thai"];
+
 /// The collations that one database's keys use, by name and by the server's version, which may change weights.
 #[derive(Default)]
 pub(crate) struct Collations(tokio::sync::Mutex<HashMap<(String, String), Arc<Collation>>>);
@@ -67,6 +70,13 @@ impl Collations {
         );
         let found = first_row(database, &sql).await?;
         let [charset, name, version] = [0, 1, 2].map(|index| found[index].text());
+        if UNSOUND.iter().any(|start| name.starts_with(start)) {
+            return Err(Error::config(format!(
+                "the column {:?} cannot be a key, since under {name} the server cannot tell which spellings are \
+                 equal: give it another collation, such as {charset}_bin or one of utf8mb4",
+                column.name
+            )));
+        }
         let mut known = self.0.lock().await;
         let id = (name.to_owned(), version.to_owned());
         if let Some(collation) = known.get(&id) {
@@ -109,6 +119,13 @@ async fn sqlite(database: &Database, no_rows: &str) -> Result<Collation, Error> 
 impl Collation {
     pub(super) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(super) fn placeholder(&self) -> String {
+        match &self.rules {
+            Rules::Simple { .. } => "?".to_owned(),
+            Rules::Weighed(weighed) => weighed.scale.text("?"),
+        }
     }
 
     #[inline]

@@ -61,9 +61,9 @@ impl Keys {
             && self.parts.iter().zip(&other.parts).all(|(a, b)| a.compares_like(b))
     }
 
-    /// What stands for each column's value in a statement.
-    pub(crate) fn placeholders(&self) -> impl Iterator<Item = Cow<'static, str>> {
-        self.parts.iter().map(Part::placeholder)
+    /// What stands for each column's value in a statement; if `typed`, with its type and collation spelled out.
+    pub(crate) fn placeholders(&self, typed: bool) -> Vec<String> {
+        self.parts.iter().map(|part| part.placeholder(typed)).collect()
     }
 
     /// Appends the values to bind for a key that is [`Resolved::possible`].

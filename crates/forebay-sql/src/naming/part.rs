@@ -2,7 +2,6 @@
 //!
 //! The database would take `42abc` for 42, so nothing is bound that was not checked here.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -41,10 +40,11 @@ impl Part {
             ColumnType::DateTime if mysql => Self::DateTime { years: 0..=9999 },
             ColumnType::Timestamp if mysql => Self::DateTime { years: 1970..=2106 },
             _ => {
+                let kind = if column.declared.is_empty() { "not declared" } else { &column.declared };
                 return Err(Error::config(format!(
-                    "the column {:?} cannot be a key, since its type is {:?}: use a column of integers, text, bytes \
-                     or dates",
-                    column.name, column.declared
+                    "the column {:?} cannot be a key, since its type is {kind}: use a column of integers, text, \
+                     bytes or dates",
+                    column.name
                 )));
             }
         })
@@ -57,11 +57,18 @@ impl Part {
         }
     }
 
-    pub(super) fn placeholder(&self) -> Cow<'static, str> {
+    /// What stands for the value in a statement. Where it is not compared at once it must be `typed`.
+    pub(super) fn placeholder(&self, typed: bool) -> String {
+        let cast = |to: &str| format!("CAST(? AS {to})");
         match self {
             // Compared with text, a decimal would be rounded to a double.
-            Self::Decimal { scale } => format!("CAST(? AS DECIMAL({MAX_DECIMAL_DIGITS}, {scale}))").into(),
-            _ => "?".into(),
+            Self::Decimal { scale } => cast(&format!("DECIMAL({MAX_DECIMAL_DIGITS}, {scale})")),
+            Self::Text(collation) if typed => collation.placeholder(),
+            Self::Bytes if typed => cast("BINARY"),
+            Self::Date if typed => cast("DATE"),
+            Self::DateTime { .. } if typed => cast("DATETIME(6)"),
+            Self::Uuid if typed => cast("UUID"),
+            _ => "?".to_owned(),
         }
     }
 

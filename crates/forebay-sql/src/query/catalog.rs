@@ -18,6 +18,7 @@ pub(crate) struct Catalog {
     schema: String,
     pub(super) relations: Vec<Relation>,
     spellings: BTreeMap<Spelled, Option<usize>>,
+    has_derived_table: bool,
 }
 
 pub(super) struct Relation {
@@ -30,7 +31,13 @@ impl Catalog {
     /// Looks up what `query` names. With `through_views` it also looks inside them, and fails if it cannot.
     pub(crate) async fn load(database: &Database, query: &Query, through_views: bool) -> Result<Self, Error> {
         let (syntax, schema) = (Syntax::of(database), database.schema().to_owned());
-        let mut catalog = Self { syntax, schema, relations: Vec::new(), spellings: BTreeMap::new() };
+        let mut catalog = Self {
+            syntax,
+            schema,
+            relations: Vec::new(),
+            spellings: BTreeMap::new(),
+            has_derived_table: false,
+        };
         let mut names = Names::default();
         let _ = query.visit(&mut names);
         while let Some(object) = names.tables.pop() {
@@ -48,6 +55,7 @@ impl Catalog {
             let index = table.map(|table| catalog.add(table, through_views, &mut names)).transpose()?;
             catalog.spellings.insert(spelled, index);
         }
+        catalog.has_derived_table = names.has_derived_table;
         Ok(catalog)
     }
 
@@ -78,6 +86,13 @@ impl Catalog {
             .collect()
     }
 
+    /// Whether every `FROM` has only tables: no view, subquery or common table expression.
+    pub(super) fn names_only_tables(&self) -> bool {
+        let is_table =
+            |index: &Option<usize>| index.is_some_and(|index| self.relations[index].table.view.is_none());
+        !self.has_derived_table && self.spellings.values().all(is_table)
+    }
+
     pub(super) fn find(&self, object: &ObjectName) -> Option<usize> {
         *self.spellings.get(&self.spelled(object))?
     }
@@ -99,6 +114,7 @@ struct Names {
     tables: Vec<ObjectName>,
     /// The names of common table expressions and table functions.
     not_tables: Vec<String>,
+    has_derived_table: bool,
 }
 
 impl Visitor for Names {
@@ -111,6 +127,7 @@ impl Visitor for Names {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        self.has_derived_table |= matches!(factor, TableFactor::Derived { .. });
         if let TableFactor::Table { name, args, .. } = factor {
             self.tables.push(name.clone());
             self.not_tables.extend(args.as_ref().map(|_| qualified(name).1));

@@ -3,27 +3,33 @@
 use forebay::Error;
 use sqlparser::ast::{CreateView, Expr, Ident, ObjectName, OrderByExpr, Query, Statement};
 use sqlparser::dialect::{Dialect, MySqlDialect, SQLiteDialect};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError, ParserOptions};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::Database;
+use crate::driver::{Flavor, Pool};
 
 /// Syntax trees are walked by recursion, and a chain of operators is as deep as it is long.
-const MAX_SQL_BYTES: usize = 64 << 10;
+const MAX_OPERATORS: usize = 500;
+const MAX_SQL_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Syntax {
-    pub(crate) sqlite: bool,
+    pub(super) sqlite: bool,
+    pub(super) mariadb: bool,
 }
 
 impl Syntax {
     pub(crate) fn of(database: &Database) -> Self {
-        Self { sqlite: database.driver().is_sqlite() }
+        let flavor = database.driver().mysql().map(Pool::flavor);
+        Self { sqlite: flavor.is_none(), mariadb: flavor == Some(Flavor::MariaDb) }
     }
 
     pub(crate) fn query(self, sql: &str) -> Result<Query, Error> {
         match self.parse("the query", sql, |parser| parser.parse_statement())? {
-            Statement::Query(query) => Ok(*query),
+            Statement::Query(query) if query.locks.is_empty() => Ok(*query),
+            Statement::Query(_) => Err(Error::config("the query must only read: leave out its lock")),
             _ => Err(Error::config("the query must be one SELECT")),
         }
     }
@@ -65,13 +71,30 @@ impl Syntax {
                 "{what} must be at most {MAX_SQL_BYTES} bytes, none of them zero"
             )));
         }
-        let parser = Parser::new(self.dialect()).with_options(ParserOptions::new().with_unescape(false));
-        let whole = parser.try_with_sql(sql).and_then(|mut parser| {
-            let parsed = rule(&mut parser)?;
-            let _ = parser.consume_token(&Token::SemiColon);
-            parser.expect_token(&Token::EOF).map(|_| parsed)
-        });
-        whole.map_err(|cause| Error::config(format!("cannot understand {what}: {cause}")))
+        let unclear = |cause: ParserError| Error::config(format!("cannot understand {what}: {cause}"));
+        let tokens = Tokenizer::new(self.dialect(), sql).with_unescape(false).tokenize_with_location();
+        let tokens = tokens.map_err(|cause| unclear(cause.into()))?;
+        if tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {
+            return Err(Error::config(format!(
+                "{what} has a placeholder: leave it out, and name the column in `key`"
+            )));
+        }
+        if tokens.iter().filter(|token| is_operator(&token.token)).count() > MAX_OPERATORS {
+            return Err(Error::config(format!("{what} must have at most {MAX_OPERATORS} operators")));
+        }
+        let options = ParserOptions::new().with_unescape(false);
+        let mut parser = Parser::new(self.dialect()).with_options(options).with_tokens_with_locations(tokens);
+        let parsed = rule(&mut parser).map_err(unclear)?;
+        let _ = parser.consume_token(&Token::SemiColon);
+        parser.expect_token(&Token::EOF).map_err(unclear)?;
+        Ok(parsed)
+    }
+}
+
+fn is_operator(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => matches!(word.keyword, Keyword::AND | Keyword::OR | Keyword::UNION),
+        _ => matches!(token, Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::StringConcat),
     }
 }
 

@@ -8,20 +8,24 @@ use sqlparser::ast::{
     BinaryOperator, Expr, Ident, OrderBy, OrderByExpr, OrderByKind, Query, Select, SelectItem, SetExpr,
 };
 
-use super::Syntax;
 use super::block::{column_of, has_rollup, is_limited, position, same_expr, selected, separates_by};
+use super::{Catalog, Syntax};
 use crate::driver::quote;
+use crate::naming::Keys;
 use crate::schema::{Column, ColumnType, same_name};
 
 /// Marks where the condition goes. The parser refuses SQL that has it.
 const HOLE: &str = "\0";
 
 pub(crate) struct Template {
-    /// The statement up to the condition on the key, and after it.
-    head: String,
-    tail: String,
-    /// The expression of each part of the key, and what stands for its value.
-    parts: Vec<(String, String)>,
+    /// The statement, with a hole for each condition on the key.
+    sql: String,
+    /// For each hole, the expression of each part of the key.
+    holes: Vec<Vec<String>>,
+    placeholders: Vec<String>,
+    /// Whether the keys are given as a derived table. MariaDB pushes no condition with a parameter into a view or
+    /// a subquery, but it does push a join.
+    joins: bool,
     /// Whether the statement ends in a `LIMIT` of the user's.
     limited: bool,
     /// Whether a statement can be a part of a union just by putting it in parentheses.
@@ -29,51 +33,36 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    /// `key` gives each part's place among `columns`, and its placeholder. With `ordered`, rows keep their order.
+    /// `key_at` gives the place among `columns` of each part of `keys`. With `ordered`, rows keep their order.
     pub(crate) fn new(
-        syntax: Syntax,
+        catalog: &Catalog,
         query: &Query,
         columns: &[Column],
-        key: &[(usize, String)],
+        (key_at, keys): (&[usize], &Keys),
         ordered: bool,
     ) -> Result<Self, Error> {
-        let mut nests = !syntax.sqlite && query.with.is_none();
-        let mut query = query.clone();
-        let limited = is_limited(&query);
-        let inner = match &*query.body {
-            SetExpr::Select(select) if !limited => {
-                key.iter().map(|(at, _)| key_expr(select, columns, *at)).collect()
-            }
-            _ => None,
+        let limited = is_limited(query);
+        let (mut restricted, mut holes) = (query.clone(), Vec::new());
+        let mut direct = catalog.names_only_tables();
+        let sql = if key_at.is_empty() {
+            query.to_string()
+        } else if !limited && restrict(&mut restricted.body, columns, key_at, &mut holes).is_some() {
+            restricted.to_string()
+        } else {
+            let order = if ordered { outer_order(query, columns)? } else { String::new() };
+            let inner = Query { order_by: query.order_by.clone().filter(|_| limited), ..query.clone() };
+            holes = vec![key_at.iter().map(|&at| quote(&columns[at].name)).collect()];
+            direct = false;
+            format!("SELECT * FROM ({inner}) AS q WHERE {HOLE}{order}")
         };
-        let (sql, exprs): (_, Vec<String>) = match (inner, &mut *query.body) {
-            _ if key.is_empty() => (format!("{query}{HOLE}"), Vec::new()),
-            (Some(exprs), SetExpr::Select(select)) => {
-                let hole = Expr::Identifier(Ident::new(HOLE));
-                select.selection = Some(match select.selection.take() {
-                    Some(own) => {
-                        let left = Box::new(Expr::Nested(Box::new(own)));
-                        Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(hole) }
-                    }
-                    None => hole,
-                });
-                (query.to_string(), exprs)
-            }
-            _ => {
-                let order = if ordered { outer_order(&query, columns)? } else { String::new() };
-                query.order_by = query.order_by.filter(|_| limited);
-                nests = !syntax.sqlite;
-                let exprs = key.iter().map(|(at, _)| quote(&columns[*at].name)).collect();
-                (format!("SELECT * FROM ({query}) AS q WHERE {HOLE}{order}"), exprs)
-            }
-        };
-        let (head, tail) = sql.split_once(HOLE).unwrap_or((&sql, ""));
-        let parts = exprs.into_iter().zip(key.iter().map(|(_, placeholder)| placeholder.clone())).collect();
+        let joins = catalog.syntax.mariadb && !direct;
+        let nests = !catalog.syntax.sqlite && query.with.is_none() && holes.len() == 1;
         Ok(Self {
-            head: head.to_owned(),
-            tail: tail.to_owned(),
-            parts,
-            limited: limited && key.is_empty(),
+            sql,
+            holes,
+            placeholders: keys.placeholders(joins),
+            joins,
+            limited: limited && key_at.is_empty(),
             nests,
         })
     }
@@ -83,20 +72,42 @@ impl Template {
         self.limited
     }
 
+    /// How many times a statement takes the values of its keys.
+    pub(crate) fn holes(&self) -> usize {
+        self.holes.len()
+    }
+
     /// Selects the rows of `count` keys, at most `limit` of them in all.
     pub(crate) fn batch(&self, count: usize, limit: usize) -> String {
-        let condition = match self.parts.as_slice() {
-            [] => String::new(),
-            [(expr, placeholder)] => format!("{expr} IN ({})", vec![placeholder.as_str(); count].join(", ")),
-            // Unlike a list of tuples, this is a range of the index on every server.
-            parts => {
-                let one: Vec<_> =
-                    parts.iter().map(|(expr, placeholder)| format!("{expr} = {placeholder}")).collect();
-                format!("({})", vec![one.join(" AND "); count].join(" OR "))
-            }
-        };
         let limit = if self.limited { String::new() } else { format!(" LIMIT {limit}") };
-        format!("{}{condition}{}{limit}", self.head, self.tail)
+        let fillings = self.holes.iter().map(|exprs| self.condition(exprs, count)).chain([limit]);
+        self.sql.split(HOLE).zip(fillings).map(|(text, filling)| format!("{text}{filling}")).collect()
+    }
+
+    fn condition(&self, exprs: &[String], count: usize) -> String {
+        let times = |one: &str, between: &str| vec![one; count].join(between);
+        let each = |show: &dyn Fn(usize, &String) -> String| {
+            self.placeholders
+                .iter()
+                .enumerate()
+                .map(|(part, placeholder)| show(part, placeholder))
+                .collect::<Vec<_>>()
+        };
+        match exprs {
+            _ if self.joins => {
+                let one = format!(
+                    "SELECT {}",
+                    each(&|part, placeholder| format!("{placeholder} AS k{part}")).join(", ")
+                );
+                format!("({}) IN (SELECT * FROM ({}) AS asked)", exprs.join(", "), times(&one, " UNION ALL "))
+            }
+            [expr] => format!("{expr} IN ({})", times(&self.placeholders[0], ", ")),
+            // Unlike a list of tuples, this is a range of the index on every server.
+            _ => {
+                let one = each(&|part, placeholder| format!("{} = {placeholder}", exprs[part])).join(" AND ");
+                format!("({})", times(&one, " OR "))
+            }
+        }
     }
 
     /// Selects the first `limit` rows of each of `count` keys, reading no more than that where an index gives the order.
@@ -113,12 +124,50 @@ impl Template {
     }
 }
 
-/// The expression behind the result's column `at`, if a condition on it can go into the block's `WHERE`.
-fn key_expr(select: &Select, columns: &[Column], at: usize) -> Option<String> {
-    let output = &columns[at].name;
-    let named = select.projection.iter().filter_map(selected).find(|(name, _)| same_name(name, output));
+/// Puts a hole into the `WHERE` of each block of `body`, unless that would change a key's rows.
+fn restrict(
+    body: &mut SetExpr,
+    columns: &[Column],
+    key_at: &[usize],
+    holes: &mut Vec<Vec<String>>,
+) -> Option<()> {
+    match body {
+        SetExpr::Select(select) => {
+            let first = holes.is_empty();
+            holes.push(key_at.iter().map(|&at| key_expr(select, columns, at, first)).collect::<Option<_>>()?);
+            let hole = Expr::Identifier(Ident::new(HOLE));
+            select.selection = Some(match select.selection.take() {
+                Some(own) => {
+                    let left = Box::new(Expr::Nested(Box::new(own)));
+                    Expr::BinaryOp { left, op: BinaryOperator::And, right: Box::new(hole) }
+                }
+                None => hole,
+            });
+            Some(())
+        }
+        // Of other types, the parts of a union may compare differently from the whole.
+        SetExpr::SetOperation { left, right, .. }
+            if key_at.iter().all(|&at| columns[at].kind == ColumnType::Integer) =>
+        {
+            restrict(left, columns, key_at, holes)?;
+            restrict(right, columns, key_at, holes)
+        }
+        _ => None,
+    }
+}
+
+/// The expression behind the result's column `at`, if a condition on it can go into the block's `WHERE`. Only the
+/// `first` block of a union names the columns.
+fn key_expr(select: &Select, columns: &[Column], at: usize, first: bool) -> Option<String> {
+    let items: Vec<_> = select.projection.iter().filter_map(selected).collect();
+    let named = match items.len() == select.projection.len() {
+        true => items.get(at),
+        false if first => items.iter().find(|(name, _)| same_name(name, &columns[at].name)),
+        false => return None,
+    };
+    let output = named.map_or(&columns[at].name, |(name, _)| name);
     let expr = match named {
-        Some((_, expr)) => expr.clone(),
+        Some((_, expr)) => (*expr).clone(),
         None => {
             let mut wildcards = select.projection.iter().filter(|item| selected(item).is_none());
             let column = Ident::with_quote('`', output.replace('`', "``"));

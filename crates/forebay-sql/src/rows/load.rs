@@ -87,12 +87,15 @@ impl Plan {
         let (count, width) = (padded(keys.len()), self.key_at.len());
         let mut params = Vec::with_capacity(count * width);
         keys.iter().try_for_each(|key| self.keys.bind(key, &mut params))?;
-        let sql = if let Some(limit) = self.limit {
+        let (sql, params) = if let Some(limit) = self.limit {
             params.resize(count * width, Value::Null);
-            self.template.first_of_each(count, limit)
+            (self.template.first_of_each(count, limit), repeat_each(params, width, self.template.holes()))
         } else {
             (keys.len()..count).for_each(|_| params.extend_from_within(..width));
-            self.template.batch(count, MAX_LIST_ROWS + 1)
+            (
+                self.template.batch(count, MAX_LIST_ROWS + 1),
+                repeat_each(params, count * width, self.template.holes()),
+            )
         };
         let result = self.database.select(&sql, params).await?;
         if result.rows().len() > 0 && result.names != self.names {
@@ -129,6 +132,14 @@ impl Plan {
             .map(Some)
             .map_err(|cause| Error::origin(format!("the key {key:?} does not load as {wanted}: {cause}")))
     }
+}
+
+/// Repeats each run of `length` values.
+fn repeat_each(params: Vec<Value>, length: usize, times: usize) -> Vec<Value> {
+    if times <= 1 {
+        return params;
+    }
+    params.chunks(length).flat_map(|run| std::iter::repeat_n(run, times).flatten().cloned()).collect()
 }
 
 /// Some of a batch's distinct keys.

@@ -7,7 +7,7 @@ use super::scan::Scan;
 use crate::Database;
 use crate::naming::{Keys, Reader};
 use crate::query::{Catalog, Read, Syntax, Template, break_ties, reads, refuse_volatile};
-use crate::schema::{Column, list, same_name};
+use crate::schema::{Column, ColumnType, list, same_name};
 use crate::value::Fields;
 
 pub(super) struct Plan {
@@ -37,11 +37,7 @@ impl Plan {
         }
         let columns = database.driver().describe(&query.to_string()).await?;
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        if let Some(name) = repeated(&names) {
-            return Err(Error::config(format!(
-                "two columns are called {name:?}: leave one out, or give it an alias"
-            )));
-        }
+        check_result(&columns, &names)?;
         let key_at: Vec<_> = key.iter().map(|part| find_output(&names, part)).collect::<Result<_, _>>()?;
         let key_columns: Vec<&Column> = key_at.iter().map(|&at| &columns[at]).collect();
         // The server refuses in parentheses whatever does more than read, such as SELECT INTO.
@@ -57,8 +53,7 @@ impl Plan {
         if !totally_ordered {
             break_ties(syntax, &mut query, &columns[..columns.len() - hidden], definition.many)?;
         }
-        let parts: Vec<_> = key_at.iter().copied().zip(keys.placeholders().map(String::from)).collect();
-        let template = Template::new(syntax, &query, &columns, &parts, definition.many)?;
+        let template = Template::new(&catalog, &query, &columns, (&key_at, &keys), definition.many)?;
         if template.is_limited() && definition.limit.is_some() {
             return Err(Error::config("the query has a LIMIT of its own: leave out `limit`"));
         }
@@ -76,6 +71,21 @@ impl Plan {
             names,
             key_at,
         })
+    }
+}
+
+fn check_result(columns: &[Column], names: &[String]) -> Result<(), Error> {
+    if let Some(name) = repeated(names) {
+        return Err(Error::config(format!(
+            "two columns are called {name:?}: leave one out, or give it an alias"
+        )));
+    }
+    // The server sends these as bytes or as digits, by the plan that it chose, and does not say which.
+    match columns.iter().find(|column| column.kind == ColumnType::Bit && column.generated) {
+        Some(Column { name, .. }) => Err(Error::config(format!(
+            "the column {name:?} is a computed BIT, which cannot be read reliably: select it as CAST(... AS UNSIGNED)"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -30,7 +30,7 @@ impl Scan {
         };
         let exprs: Vec<_> = key.iter().map(expr).collect();
         let (mut equal, mut terms) = (String::new(), Vec::new());
-        for (expr, placeholder) in exprs.iter().zip(keys.placeholders()) {
+        for (expr, placeholder) in exprs.iter().zip(keys.placeholders(false)) {
             terms.push(format!("{equal}{expr} > {placeholder}"));
             equal += &format!("{expr} = {placeholder} AND ");
         }

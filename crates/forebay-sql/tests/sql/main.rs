@@ -1,3 +1,12 @@
-//! Tests against real databases.
+//! Tests against real MySQL, MariaDB and SQLite.
 
+mod connect;
 mod feed;
+mod fixture;
+mod fresh;
+mod keys;
+mod lists;
+mod naming;
+mod queries;
+mod schema;
+mod values;
