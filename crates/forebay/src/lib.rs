@@ -18,6 +18,8 @@ mod tier;
 mod visitors;
 
 pub use cache::answer::{Answer, Tier};
+#[doc(hidden)]
+pub use cache::attributes;
 pub use cache::audit::Audit;
 pub use cache::builder::CacheBuilder;
 pub use cache::codec::Cacheable;
@@ -36,3 +38,17 @@ pub use origin::source::{Loaded, MAX_LOAD_KEYS, Page, Source};
 pub use redis::RedisHealth;
 pub use stats::{CacheStats, EvictStats, FeedStats, LOAD_BUCKETS, OriginStats, Reads, Stats};
 pub use visitors::Visitors;
+
+/// Calls the function only if the cache lacks the key, as [`Cache::get_with`] does: Spring's `@Cacheable`.
+///
+/// With `condition = ...` false the cache is passed by. A `result` for which `unless = ...` is true is not cached.
+pub use forebay_macros::cached;
+
+/// Calls the function, and caches what it returns: Spring's `@CachePut`.
+///
+/// If the function fails or is cancelled, or anything else wrote or loaded the key meanwhile, or `unless = ...` is true
+/// of its `result`, the key is invalidated instead.
+pub use forebay_macros::cache_put;
+
+/// Calls the function, and then invalidates `key`, `keys` or `all`, however it ends: Spring's `@CacheEvict`.
+pub use forebay_macros::cache_evict;

@@ -58,10 +58,11 @@ impl Drop for Leases {
 
 /// Only a lease that someone waits for is announced. If that fails, they look again when it would have lapsed.
 async fn settle(link: &Link, cache: &Local, token: u64, keys: &[Vec<u8>], settlements: &[Settlement]) {
-    let awaited = shared::settle(&link.redis, keys, settlements, token).await;
-    if !awaited.is_empty() {
-        let names =
-            awaited.into_iter().map(|index| Name::from_slice(&keys[index][cache.prefix.len()..])).collect();
+    let stood = shared::settle(&link.redis, keys, settlements, token).await;
+    let awaited = stood.into_iter().filter(|&(_, awaited)| awaited);
+    let names: Vec<Name> =
+        awaited.map(|(index, _)| Name::from_slice(&keys[index][cache.prefix.len()..])).collect();
+    if !names.is_empty() {
         let _ = link.log.append(&[Message::Released { cache: cache.name.clone(), names }]).await;
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::FutureExt;
+
 use super::codec::Loads;
 use super::core::{Access, Core};
 use super::lease::Leases;
@@ -11,6 +13,7 @@ use crate::clock::{self, Millis, NEVER};
 use crate::tier::Value;
 use crate::tier::entry::Stored;
 use crate::tier::flight::{Duty, Outcome};
+use crate::tier::ident::Ident;
 use crate::tier::memory::Cached;
 use crate::tier::shared::{self, Claim, LEASE, Settlement, Witness};
 
@@ -54,10 +57,11 @@ pub(super) struct Claimed {
     leases: Option<Leases>,
 }
 
-struct Grant {
-    witness: Witness,
-    at: Moment,
-    old: Option<Vec<u8>>,
+/// What came with a lease.
+pub(super) struct Grant {
+    pub(super) witness: Witness,
+    pub(super) at: Moment,
+    pub(super) old: Option<Vec<u8>>,
 }
 
 impl Claimed {
@@ -159,7 +163,7 @@ impl Core {
             Some(leases) => tokio::select! {
                 biased;
                 loads = admitted => loads,
-                () = leases.renew() => unreachable!("renewal never ends"),
+                () = leases.renew().boxed() => unreachable!("renewal never ends"),
             },
         };
         Fetched { began, loads: loads.unwrap_or_else(|error| vec![Err(error); claimed.items.len()]) }
@@ -167,9 +171,12 @@ impl Core {
 
     /// Offers what was loaded to Redis, then lands the flights.
     pub(super) async fn fill(&self, claimed: Claimed, fetched: Fetched) {
+        let missing = fetched.loads.iter().filter(|load| matches!(load, Ok(None))).count();
+        self.counters.missing_loads.fetch_add(missing as u64, Relaxed);
         let (mut settlements, mut landings) = (Vec::new(), Vec::with_capacity(claimed.items.len()));
         for ((duty, grant), load) in claimed.items.into_iter().zip(fetched.loads) {
-            let prepared = load.and_then(|value| self.prepare(&duty, grant.as_ref(), value, fetched.began));
+            let prepared =
+                load.and_then(|value| self.prepare(&duty.flight.ident, grant.as_ref(), value, fetched.began));
             let (outcome, keep, settlement) = match prepared {
                 Ok((kept, settlement)) => (Outcome::Loaded(kept.0.clone()), Some(kept), settlement),
                 Err(error) => {
@@ -186,21 +193,20 @@ impl Core {
     }
 
     /// A loaded value as each tier holds it.
-    fn prepare(
+    pub(super) fn prepare(
         &self,
-        duty: &Duty,
+        ident: &Ident,
         grant: Option<&Grant>,
         value: Option<Value>,
         began: Millis,
     ) -> Result<((Cached, usize), Settlement), Error> {
         let encoded = value.as_ref().map(self.codec.encode).transpose()?;
-        self.counters.missing_loads.fetch_add(value.is_none().into(), Relaxed);
         let ttl = self.policy.spread(if value.is_some() { self.policy.ttl } else { self.policy.missing_ttl });
         let settlement = match grant {
             Some(&Grant { witness: Witness { stamp, now }, at, .. })
                 if ttl > 0 && encoded.as_ref().is_none_or(|encoded| encoded.len() <= MAX_VALUE_BYTES) =>
             {
-                let spelling = duty.flight.ident.spelling().as_bytes();
+                let spelling = ident.spelling().as_bytes();
                 let expires = now + (began - at.now) + ttl;
                 let entry =
                     Stored { stamp, loaded_at: now, expires, spelling, value: encoded.as_deref() }.encode();

@@ -1,6 +1,7 @@
 //! Caches: one untyped engine, and a thin typed face. The read path starts in `read.rs`.
 
 pub(crate) mod answer;
+pub mod attributes;
 pub(crate) mod audit;
 mod bloom;
 pub(crate) mod builder;
@@ -15,6 +16,7 @@ mod lease;
 pub(crate) mod load;
 mod names;
 mod policy;
+mod put;
 mod read;
 mod shape;
 mod stages;

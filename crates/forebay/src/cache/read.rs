@@ -2,6 +2,7 @@
 
 use std::future::Ready;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
@@ -121,10 +122,10 @@ impl Engine {
         self.stages.launch(errand, OnMiss::Caller(caller));
         let Ok(mut errand) = missed.await else { return };
         loop {
-            let (claimed, mut held) = core.claim(vec![errand]).await;
+            let (claimed, mut held) = core.claim(vec![errand]).boxed().await;
             if let Some(loader) = loader.take_if(|_| !claimed.is_empty()) {
                 let fetched = core.load(&claimed, async { Ok(vec![Ok(loader.await?)]) }).await;
-                return core.fill(claimed, fetched).await;
+                return core.fill(claimed, fetched).boxed().await;
             }
             let Some(held) = held.pop() else { return };
             errand = held.wait().await;

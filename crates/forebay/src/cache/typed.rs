@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::answer::{Answer, Tier, Untyped};
 use super::audit::Audit;
 use super::codec::{Cacheable, spelled, typed};
@@ -20,7 +22,7 @@ pub(super) const MAX_PINNED: usize = 100_000;
 ///
 /// A read gives `None` only when the key has no value. Any failure is an error.
 pub struct Cache<K, V> {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     tenancy: Arc<Tenancy>,
     types: PhantomData<fn(K) -> V>,
 }
@@ -46,7 +48,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
     }
 
     #[inline]
-    fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Answer<V>> {
+    pub(super) fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Answer<V>> {
         let answer = |value: Option<&Value>| cast(Answer { value: value.cloned(), from: Tier::Memory });
         self.engine.hit(key.spell(&mut Spelling::default()), answer)
     }
@@ -72,7 +74,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
             Some(answer) => Ok(answer),
             None => {
                 self.engine.core.source()?;
-                Box::pin(self.engine.read(&spelled(key), NO_LOADER)).await.map(cast)
+                self.engine.read(&spelled(key), NO_LOADER).boxed().await.map(cast)
             }
         }
     }
@@ -109,7 +111,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         let mut answers: Vec<Answer<V>> = keys.into_iter().enumerate().map(hit_or_note).collect();
         if !misses.is_empty() {
             self.engine.core.source()?;
-            for (place, answer) in places.into_iter().zip(Box::pin(self.engine.read_all(&misses)).await?) {
+            for (place, answer) in places.into_iter().zip(self.engine.read_all(&misses).boxed().await?) {
                 answers[place] = cast(answer);
             }
         }
@@ -151,18 +153,23 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         if let Some(answer) = self.hit(key) {
             return Ok(answer);
         }
-        Box::pin(async {
-            let mut own_error = None;
-            let loader = async {
-                match load().await {
-                    Ok(value) => Ok(value.map(|value| Arc::new(value) as Value)),
-                    Err(error) => Err(Error::origin(own_error.insert(error))),
-                }
-            };
-            let answer = self.engine.read(&spelled(key), Some(loader)).await;
-            answer.map(cast).map_err(|error| own_error.map_or(LoadError::Cache(error), LoadError::Loader))
-        })
-        .await
+        Box::pin(self.read_loading(spelled(key), async { Ok(load().await?.map(Arc::new)) })).await
+    }
+
+    pub(super) async fn read_loading<E: Display>(
+        &self,
+        spelling: String,
+        load: impl Future<Output = Result<Option<Arc<V>>, E>>,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        let mut own_error = None;
+        let loader = async {
+            match load.await {
+                Ok(value) => Ok(value.map(|value| value as Value)),
+                Err(error) => Err(Error::origin(own_error.insert(error))),
+            }
+        };
+        let answer = self.engine.read(&spelling, Some(loader)).await;
+        answer.map(cast).map_err(|error| own_error.map_or(LoadError::Cache(error), LoadError::Loader))
     }
 
     /// Drops a key from every tier on every node. Call it after the write has committed.
@@ -174,7 +181,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        self.engine.invalidate(&[spelled(key)]).await
+        self.engine.invalidate(&[spelled(key)]).boxed().await
     }
 
     /// As [`invalidate`](Self::invalidate), for many keys at once.
@@ -183,12 +190,12 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        self.engine.invalidate(&spell_all(keys)).await
+        self.engine.invalidate(&spell_all(keys)).boxed().await
     }
 
     /// Drops every key, on every node. It takes the same time however many there are.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.engine.clear().await
+        self.engine.clear().boxed().await
     }
 
     /// Loads the keys that no tier has, one statement at a time. Returns how many have a value.
@@ -197,16 +204,16 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        self.engine.warm(&spell_all(keys)).await
+        self.engine.warm(&spell_all(keys)).boxed().await
     }
 
     /// As [`warm`](Self::warm), for every key that the source lists. `progress` is told how many more are done.
     pub async fn warm_all(&self, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
         let (mut found, mut cursor) = (0, None);
         loop {
-            let page = self.engine.scan(cursor.as_deref()).await?;
+            let page = self.engine.scan(cursor.as_deref()).boxed().await?;
             for keys in page.keys.chunks(1024) {
-                found += self.engine.warm(keys).await?;
+                found += self.engine.warm(keys).boxed().await?;
                 progress(keys.len() as u64);
             }
             cursor = page.cursor;
@@ -232,7 +239,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
             )));
         }
         self.engine.hot.name(spellings.clone());
-        self.engine.warm(&spellings).await.map(drop)
+        self.engine.warm(&spellings).boxed().await.map(drop)
     }
 
     /// Compares every entry in Redis with the source, and invalidates those that differ. `progress` is told how many

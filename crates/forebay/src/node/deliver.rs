@@ -27,6 +27,8 @@ const SIZES: Sizes = Sizes { batch: 1024, eager: 2, workers: 2, queue: 1 << 16 }
 struct Job {
     cache: Arc<Local>,
     change: Change,
+    /// Whether Redis has the new value already.
+    stored: bool,
     done: oneshot::Sender<Result<(), Error>>,
 }
 
@@ -57,8 +59,26 @@ impl Deliveries {
         cache: &Arc<Local>,
         change: Change,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
+        self.queue(cache, change, false)
+    }
+
+    /// As [`send`](Self::send), but leaves the entries in Redis, where the caller has just replaced them.
+    pub(crate) fn announce(
+        &self,
+        cache: &Arc<Local>,
+        change: Change,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        self.queue(cache, change, true)
+    }
+
+    fn queue(
+        &self,
+        cache: &Arc<Local>,
+        change: Change,
+        stored: bool,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (done, outcome) = oneshot::channel();
-        if let Err(job) = self.0.push(Job { cache: Arc::clone(cache), change, done }) {
+        if let Err(job) = self.0.push(Job { cache: Arc::clone(cache), change, stored, done }) {
             self.0
                 .work()
                 .finish(job, &Err(Error::new(ErrorKind::Overloaded, "too many invalidations are waiting")));
@@ -112,11 +132,11 @@ impl Work for Courier {
 impl Courier {
     async fn deliver(&self, jobs: &[Job]) -> Result<(), Error> {
         let (mut keys, mut changed, mut cleared) = (Vec::new(), HashMap::default(), HashSet::default());
-        for Job { cache, change, .. } in jobs {
+        for Job { cache, change, stored, .. } in jobs {
             match change {
                 Change::All => _ = cleared.insert(&cache.name),
                 Change::Names(names) => {
-                    keys.extend(names.iter().map(|name| cache.redis_key(name)));
+                    keys.extend(names.iter().filter(|_| !stored).map(|name| cache.redis_key(name)));
                     changed.entry(&cache.name).or_insert_with(Vec::new).extend_from_slice(names);
                 }
             }

@@ -50,7 +50,7 @@ pub(crate) struct Settings {
 /// What a node has when it has Redis.
 pub(crate) struct Fleet {
     pub(crate) link: Arc<Link>,
-    deliveries: Deliveries,
+    pub(crate) deliveries: Deliveries,
     asks: Asks,
     /// The latest ticket whose probe came back.
     returned: AtomicU64,

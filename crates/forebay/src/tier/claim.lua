@@ -1,13 +1,13 @@
 -- R1. For each key: gives its entry if that will do, else takes its lease, else says who has it.
 -- ARGV: stamp, token, lease in ms, the greatest age of an entry in ms, then for each key the TTL that it must have left.
 local HIT, HELD, GRANTED = 1, 2, 3
-local head, lease_ms, max_age = ARGV[1], ARGV[3], tonumber(ARGV[4])
-local lease = ARGV[2] .. struct.pack('>d', now + lease_ms) .. '\0'
-local bare = '\1\0' .. head .. string.rep('\0', 16) .. lease
+local stamp, lease_ms, max_age = ARGV[1], ARGV[3], tonumber(ARGV[4])
+local lease = ARGV[2] .. struct.pack('>d', now + lease_ms)
+local bare = bare_lease(stamp, lease)
 local replies = { now }
 
 local function claim(key, entry, margin)
-  if #entry < 43 or string.byte(entry) ~= 1 or string.sub(entry, 3, 10) ~= head then
+  if not is_stamped(entry, stamp) then
     redis.call('SET', key, bare, 'PX', lease_ms)
     return GRANTED
   end
@@ -21,7 +21,7 @@ local function claim(key, entry, margin)
     return { HELD, token_of(entry), lease_ends - now }
   end
   -- Whoever waited for the lapsed lease is still waiting.
-  redis.call('SETRANGE', key, LEASE_OFFSET, string.sub(lease, 1, 16))
+  redis.call('SETRANGE', key, LEASE_OFFSET, lease)
   redis.call('PEXPIRE', key, lease_ms, 'GT')
   return { GRANTED, entry }
 end

@@ -45,13 +45,29 @@ struct Slot {
     queued: Option<Arc<Flight>>,
 }
 
-type Slots = HashMap<(u32, Name), Slot>;
+#[derive(Default)]
+struct Shard {
+    slots: HashMap<(u32, Name), Slot>,
+    /// The token of the latest writer of each key that is being written.
+    reserved: HashMap<(u32, Name), u64>,
+}
+
+impl Shard {
+    /// Returns the token of the reservation that this ends.
+    fn mark(&mut self, key: &(u32, Name)) -> Option<u64> {
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.marked = true;
+            slot.running.nudge.notify_one();
+        }
+        self.reserved.remove(key)
+    }
+}
 
 /// The flights of one cache.
 pub(crate) struct Flights {
     memory: Arc<Memory>,
     hasher: RandomState,
-    shards: [Mutex<Slots>; SHARDS],
+    shards: [Mutex<Shard>; SHARDS],
 }
 
 /// What a read must do about its flight.
@@ -67,7 +83,7 @@ impl Flights {
         Self { memory, hasher: RandomState::default(), shards: Default::default() }
     }
 
-    fn shard(&self, name: &[u8]) -> &Mutex<Slots> {
+    fn shard(&self, name: &[u8]) -> &Mutex<Shard> {
         &self.shards[self.hasher.hash_one(name) as usize % SHARDS]
     }
 
@@ -78,7 +94,7 @@ impl Flights {
             let flight = Arc::new(flight);
             (Arc::clone(&flight), Duty { flights: Arc::clone(self), flight })
         };
-        match self.shard(ident.name()).lock().entry((generation, Name::from_slice(ident.name()))) {
+        match self.shard(ident.name()).lock().slots.entry((generation, Name::from_slice(ident.name()))) {
             Entry::Vacant(vacant) => {
                 let (flight, duty) = start();
                 vacant.insert(Slot { running: Arc::clone(&flight), marked: false, queued: None });
@@ -97,33 +113,34 @@ impl Flights {
         }
     }
 
-    /// Marks the key's flight and drops its entry.
+    /// Marks the key's flight, and drops its entry and its reservation.
     pub(crate) fn invalidate(&self, generation: u32, name: &Name) {
-        let mut slots = self.shard(name).lock();
-        if !slots.is_empty()
-            && let Some(slot) = slots.get_mut(&(generation, name.clone()))
-        {
-            slot.marked = true;
-            slot.running.nudge.notify_one();
-        }
+        let mut shard = self.shard(name).lock();
+        shard.mark(&(generation, name.clone()));
         self.memory.remove(generation, name);
     }
 
+    pub(crate) fn reserve(self: &Arc<Self>, generation: u32, name: &[u8]) -> Reservation {
+        let (key, token) = ((generation, Name::from_slice(name)), fastrand::u64(..));
+        self.shard(name).lock().reserved.insert(key.clone(), token);
+        Reservation { flights: Arc::clone(self), key, token }
+    }
+
     pub(crate) fn nudge(&self, generation: u32, name: &Name) {
-        if let Some(slot) = self.shard(name).lock().get(&(generation, name.clone())) {
+        if let Some(slot) = self.shard(name).lock().slots.get(&(generation, name.clone())) {
             slot.running.nudge.notify_one();
         }
     }
 
     pub(crate) fn nudge_all(&self) {
         for shard in &self.shards {
-            shard.lock().values().for_each(|slot| slot.running.nudge.notify_one());
+            shard.lock().slots.values().for_each(|slot| slot.running.nudge.notify_one());
         }
     }
 
     fn end(&self, flight: &Arc<Flight>, outcome: Outcome, keep: Option<(Cached, usize)>) {
         let key = (flight.generation, Name::from_slice(flight.ident.name()));
-        if let Entry::Occupied(mut occupied) = self.shard(flight.ident.name()).lock().entry(key) {
+        if let Entry::Occupied(mut occupied) = self.shard(flight.ident.name()).lock().slots.entry(key) {
             let slot = occupied.get_mut();
             let queued = slot.queued.take();
             if Arc::ptr_eq(&slot.running, flight) {
@@ -157,6 +174,33 @@ impl Drop for Duty {
     fn drop(&mut self) {
         if !self.flight.outcome.initialized() {
             self.flights.end(&self.flight, Outcome::Abandoned, None);
+        }
+    }
+}
+
+/// A writer's right to put its value in memory, where there is no Redis to hold a lease.
+pub(crate) struct Reservation {
+    flights: Arc<Flights>,
+    key: (u32, Name),
+    token: u64,
+}
+
+impl Reservation {
+    /// Stores `kept` in place of whatever is there or on its way, if no other write came between.
+    pub(crate) fn redeem(self, ident: &Ident, kept: Option<(Cached, usize)>) -> bool {
+        let mut shard = self.flights.shard(&self.key.1).lock();
+        let stands = shard.mark(&self.key) == Some(self.token);
+        kept.filter(|_| stands)
+            .map(|(cached, size)| self.flights.memory.insert(self.key.0, ident, cached, size))
+            .is_some()
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let reserved = &mut self.flights.shard(&self.key.1).lock().reserved;
+        if reserved.get(&self.key) == Some(&self.token) {
+            reserved.remove(&self.key);
         }
     }
 }

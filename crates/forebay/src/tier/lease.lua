@@ -14,3 +14,12 @@ end
 local function holds_answer(entry)
   return string.byte(entry, 2) ~= 0
 end
+
+local function is_stamped(entry, stamp)
+  return #entry >= 43 and string.byte(entry) == 1 and string.sub(entry, 3, 10) == stamp
+end
+
+-- An entry that holds only a lease, which is a token and its end.
+local function bare_lease(stamp, lease)
+  return '\1\0' .. stamp .. string.rep('\0', 16) .. lease .. '\0'
+end

@@ -23,6 +23,7 @@ macro_rules! lease_script {
 
 static CLAIM: LazyLock<Script> = lease_script!("claim.lua");
 static RENEW: LazyLock<Script> = lease_script!("renew.lua");
+static RESERVE: LazyLock<Script> = lease_script!("reserve.lua");
 static SETTLE: LazyLock<Script> = lease_script!("settle.lua");
 
 /// Which entries a cache may use, on any primary.
@@ -125,6 +126,17 @@ fn parse_claim(value: Value) -> Result<Claim, Error> {
     }
 }
 
+/// Takes a key's lease for a writer, from whoever has it.
+pub(crate) async fn reserve(redis: &Redis, key: &[u8], era: Era, token: u64) -> Result<Witness, Error> {
+    const KEPT: Millis = 60_000;
+    let build = |primary| {
+        let (stamp, token) = (era.stamp(primary).to_be_bytes(), token.to_be_bytes());
+        Call::script(&RESERVE, 1).with((key, &stamp[..], &token[..], KEPT))
+    };
+    let reply = redis.call(key, build).await?;
+    Ok(Witness { stamp: era.stamp(reply.primary), now: reply.parse()? })
+}
+
 /// A failure only lets the leases lapse, which is safe.
 pub(crate) async fn renew(redis: &Redis, keys: &[Vec<u8>], token: u64) {
     let build = |group: &[usize], _| {
@@ -135,18 +147,19 @@ pub(crate) async fn renew(redis: &Redis, keys: &[Vec<u8>], token: u64) {
     redis.scatter(keys, build).await;
 }
 
-/// Ends leases, and returns the indexes of those that another node waits for. A failure only lets them lapse.
+/// Ends leases. Gives the index of each that still stood, and whether another node waits for it.
+/// A failure only lets them lapse.
 pub(crate) async fn settle(
     redis: &Redis,
     keys: &[Vec<u8>],
     settlements: &[Settlement],
     token: u64,
-) -> Vec<usize> {
+) -> Vec<(usize, bool)> {
     let weigh = |settlement: &Settlement| match settlement {
         Settlement::Fill { entry, .. } => entry.len(),
         Settlement::Delete | Settlement::Release => 0,
     };
-    let (mut awaited, mut start) = (Vec::new(), 0);
+    let (mut stood, mut start) = (Vec::new(), 0);
     for run in runs(settlements, BATCH_BYTES, weigh) {
         let keys = &keys[start..start + run.len()];
         let build = |group: &[usize], _| {
@@ -162,15 +175,16 @@ pub(crate) async fn settle(
             call
         };
         for (group, reply) in redis.scatter(keys, build).await {
-            let places = reply.and_then(|reply| array(reply.value)).unwrap_or_default();
-            awaited.extend(places.into_iter().filter_map(|place| match place {
-                Value::Int(place) => Some(start + group.get(place as usize)?),
-                _ => None,
-            }));
+            let outcomes = group.into_iter().zip(reply.and_then(Reply::parse::<Vec<u8>>).unwrap_or_default());
+            stood.extend(
+                outcomes
+                    .filter(|&(_, outcome)| outcome > 0)
+                    .map(|(index, outcome)| (start + index, outcome == 2)),
+            );
         }
         start += run.len();
     }
-    awaited
+    stood
 }
 
 /// R1: this deletes each value and its lease together.

@@ -1,5 +1,6 @@
 //! The library against real Redis servers.
 
+mod attributes;
 mod following;
 mod leaderboard;
 mod leases;
