@@ -128,7 +128,9 @@ impl Lock {
             let place = Term { asked: Instant::now(), length: PLACE };
             let (mut due, mut failure, mut may_inherit) = (place.renew_at(), None, false);
             // An owner asks even without a seat, since those ahead may be waiting for its own hold to end.
-            if seated || self.owner.is_some() {
+            // So does anyone at the deadline, or an outage could pass for a busy lock.
+            let asks = seated || self.owner.is_some() || place.asked >= deadline;
+            if asks {
                 match ticket.ask(round, seated, expects).await {
                     Ok(Answer::Held { token }) => match self.fresh(token, place.asked) {
                         Ok(won) => return Ok(Some(won)),
@@ -155,7 +157,7 @@ impl Lock {
             {
                 return Ok(Some(won));
             }
-            if Instant::now() >= deadline {
+            if asks && Instant::now() >= deadline {
                 return failure.map_or(Ok(None), Err);
             }
         }

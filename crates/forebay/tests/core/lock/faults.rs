@@ -95,12 +95,14 @@ async fn an_acquire_that_is_cancelled_or_fails_leaks_nothing() {
 }
 
 #[tokio::test]
-async fn a_release_that_fails_is_retried() {
+async fn an_outage_is_not_a_busy_lock_and_a_release_outlasts_it() {
     let (redis, proxy, far, _) = rig().await;
     let guard = job(&far).acquire().await.unwrap();
     proxy.cut();
     assert!(matches!(guard.release().await, Err(LockError::Failed(_))));
-    assert!(matches!(job(&far).wait(Duration::from_millis(200)).acquire().await, Err(LockError::Failed(_))));
+    let lock = job(&far).wait(Duration::from_millis(200));
+    let crowd = futures_util::future::join_all((0..100).map(|_| lock.acquire())).await;
+    assert!(crowd.iter().all(|outcome| matches!(outcome, Err(LockError::Failed(_)))));
     proxy.heal();
     claims_reach(&redis, 0).await;
 }

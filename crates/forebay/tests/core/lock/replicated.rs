@@ -41,6 +41,23 @@ async fn an_acquire_waits_for_the_replica() {
     assert!(try_join_all(locks.iter().map(Lock::try_acquire)).await.unwrap().iter().all(Option::is_some));
 }
 
+#[tokio::test]
+async fn a_frozen_replica_fails_an_acquire_only_until_it_is_seen_to_lag() {
+    let primary = Redis::start();
+    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.catch_up_with(&primary);
+    let node = node_with_timeout(&primary.url(), BRIEF).await;
+    eventually("an acquire to go unconfirmed", || async {
+        replica.thaw();
+        replica.catch_up_with(&primary);
+        replica.freeze();
+        job(&node).try_acquire().await.is_err_and(|error| error.to_string().contains("0 of 1 Redis replicas"))
+    })
+    .await;
+    claims_reach(&primary, 0).await;
+    job(&node).acquire().await.unwrap().release().await.unwrap();
+}
+
 /// Kills the primary under a holder and a waiter. `primary` waits out the failover.
 async fn survives_a_failover<'a>(url: &str, primary: impl Fn() -> &'a Redis) {
     let (a, b) = (node_with_timeout(url, BRIEF).await, node_with_timeout(url, BRIEF).await);
