@@ -5,16 +5,9 @@ use std::collections::BTreeMap;
 use forebay::{ErrorKind, Forebay, Leaderboard, Standing};
 use forebay_testkit::{Cluster, Redis, Sentinel};
 
-const LIMIT: i64 = 1 << 53;
+use crate::lock::node;
 
-async fn node(url: &str) -> Forebay {
-    Forebay::builder("shop")
-        .redis(url)
-        .redis_timeout(std::time::Duration::from_secs(30))
-        .connect()
-        .await
-        .unwrap()
-}
+const LIMIT: i64 = 1 << 53;
 
 /// What a board should be, with no Redis.
 #[derive(Default)]

@@ -4,14 +4,7 @@ use forebay::{Date, ErrorKind, Forebay, TimeZone, Visitors};
 use forebay_testkit::{Cluster, Redis, Sentinel};
 use jiff::ToSpan;
 
-async fn node(url: &str) -> Forebay {
-    Forebay::builder("shop")
-        .redis(url)
-        .redis_timeout(std::time::Duration::from_secs(30))
-        .connect()
-        .await
-        .unwrap()
-}
+use crate::lock::node;
 
 /// In a zone where it is about noon, so that the day does not change under a test.
 fn page(node: &Forebay, name: &str) -> Visitors {

@@ -17,7 +17,8 @@ const AGES: Duration = Duration::from_secs(600);
 /// A lease that a test waits out.
 const BRIEF: Duration = Duration::from_secs(2);
 
-async fn node(url: &str) -> Forebay {
+/// A node that is patient with Redis.
+pub(crate) async fn node(url: &str) -> Forebay {
     node_with_timeout(url, Duration::from_secs(30)).await
 }
 
