@@ -229,6 +229,10 @@ fn failure(cause: &mysql_async::Error) -> Error {
 fn explain(cause: &mysql_async::Error) -> String {
     match cause {
         mysql_async::Error::Server(error) => format!("{} (error {})", error.message, error.code),
+        // MySQL offers a plugin at random to a user that does not exist.
+        mysql_async::Error::Driver(mysql_async::DriverError::UnknownAuthPlugin { name }) => {
+            format!("Access denied: the user does not exist, or needs the unsupported plugin {name}")
+        }
         _ => {
             let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
             causes.last().map(ToString::to_string).unwrap_or_default()

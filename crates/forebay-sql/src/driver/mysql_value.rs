@@ -81,7 +81,8 @@ pub(super) fn column(column: &mysql_async::Column) -> Column {
     let kind = kind(column);
     Column {
         unsigned: column.flags().contains(ColumnFlags::UNSIGNED_FLAG),
-        generated: kind == ColumnType::Bit && column.flags().contains(ColumnFlags::BINARY_FLAG),
+        generated: kind == ColumnType::Bit
+            && (column.flags().contains(ColumnFlags::BINARY_FLAG) || column.org_name_ref().is_empty()),
         length: column.column_length().into(),
         scale: column.decimals().into(),
         ..Column::new(&column.name_str(), kind)

@@ -3,6 +3,7 @@
 use std::future::IntoFuture;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use forebay::Error;
 use futures_util::future::BoxFuture;
@@ -13,6 +14,8 @@ use super::plan::{Plan, Planner};
 use crate::naming::Live;
 use crate::query::Dependency;
 use crate::{Database, Follow, feed};
+
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Database {
     /// Starts to describe a source of rows of a table or a view, by default whole and by primary key.
@@ -117,7 +120,7 @@ impl<V: 'static> IntoFuture for RowsBuilder<V> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { database, definition, value } = self;
-        Box::pin(async move {
+        let build = async move {
             let definition = definition.settle(&database).await?;
             let plan = Plan::new(&database, &definition).await?;
             let (shape, followed, reads) =
@@ -125,6 +128,9 @@ impl<V: 'static> IntoFuture for RowsBuilder<V> {
             let plan = Arc::new(Live::new(&database, Planner { definition, followed: reads.clone() }, plan));
             let changes = if followed { feed::changes(&database, reads, plan.clone()).await? } else { None };
             Ok(Rows { plan, shape: shape.into(), changes, value })
-        })
+        };
+        let late =
+            |_| Error::origin(format!("the database did not describe its tables within {SET_UP_TIMEOUT:?}"));
+        Box::pin(async move { tokio::time::timeout(SET_UP_TIMEOUT, build).await.map_err(late)? })
     }
 }

@@ -70,6 +70,15 @@ async fn every_type_has_one_rendering_on_every_path() {
     let materialized = fixture.query("SELECT * FROM t LIMIT 5").key(["id"]).await.unwrap();
     assert_eq!(load(&materialized, &[1]).await[0], row);
     refused(fixture.query("SELECT MAX(c6) AS most FROM t"), &["\"most\"", "CAST"]).await;
+    for select in [
+        "SELECT * FROM (SELECT COALESCE(c6) AS b FROM t) AS d",
+        "SELECT * FROM (SELECT MAX(c6) AS b FROM t) AS d",
+    ] {
+        match fixture.query(select).await {
+            Ok(rows) => assert_eq!(load(&rows, &[""]).await[0], r#"[{"b":49}]"#, "{select}"),
+            Err(cause) => assert!(cause.to_string().contains("CAST"), "{cause}"),
+        }
+    }
     let computed = fixture.query("SELECT CAST(MAX(c6) AS UNSIGNED) AS most FROM t").await.unwrap();
     assert_eq!(load(&computed, &[""]).await[0], r#"[{"most":49}]"#);
 }
