@@ -15,6 +15,7 @@ use crate::{Config, http, resp};
 
 const DEFAULT_RESP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 6380);
 const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8380);
+const FIRST_SYNC: Duration = Duration::from_secs(2);
 /// How long requests under way may take to finish. It is well inside the 30 s that Kubernetes allows.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -33,6 +34,8 @@ impl Server {
         let resp = Listener::bind(&config, "resp", config.resp.unwrap_or(DEFAULT_RESP))?;
         let http = Listener::bind(&config, "http", config.http.unwrap_or(DEFAULT_HTTP))?;
         let service = Arc::new(Service::open(&config).await?);
+        // Rows read before the follower has started would be cleared when it does. An outage must not stop the start.
+        let _ = timeout(FIRST_SYNC, service.sync()).await;
         Ok(Self { config, service, resp, http })
     }
 

@@ -73,6 +73,10 @@ impl Service {
 
     async fn attempt(&self, cache: &str, job: Job, select: &str) -> Result<usize, Error> {
         let cache = &self.cache(cache.as_bytes())?.cache;
+        // A follower's first act may be to clear the cache. Memory is worth warming even while Redis is down.
+        self.sync()
+            .await
+            .or_else(|error| if error.kind() == ErrorKind::Redis { Ok(()) } else { Err(error) })?;
         let keys = self.database.keys(select).await?;
         match job {
             Job::Warm => cache.warm(&keys).await.map(|_| keys.len()),

@@ -90,6 +90,7 @@ fn a_web_page_gets_nothing_over_http() {
     for headers in allowed {
         assert_eq!(node.request("GET /v1/rows/item/1", headers, "").body, ITEM, "{headers:?}");
     }
+    let statements = node.statements("item");
     let refused: [&[&str]; 9] = [
         &["Host: page.example"],
         &["Host: page.example:8380", "Origin: http://page.example:8380", "Sec-Fetch-Site: same-origin"],
@@ -113,7 +114,8 @@ fn a_web_page_gets_nothing_over_http() {
             );
         }
     }
-    assert_eq!(node.statements("item"), 1);
+    assert_eq!(node.get("/v1/rows/item/1").body, ITEM);
+    assert_eq!(node.statements("item"), statements, "the cache was cleared");
 }
 
 #[test]

@@ -108,6 +108,18 @@ async fn a_node_stays_ready_through_outages_and_marks_what_is_stale() {
 }
 
 #[tokio::test]
+async fn a_node_starts_and_warms_while_redis_is_down() {
+    let shop = Shop::new().await;
+    shop.redis.kill();
+    let node = Node::serve(&(shop.config_at(shop.database.port(), "warm_timeout = '5m'") + WARM));
+    wait_until_ready(&node);
+    assert_ne!(node.get("/v1/rows/product/3").source(), "database");
+    let (code, output) = run(&["audit"], &shop.config());
+    assert_eq!(code, 2, "{output}");
+    assert_has(&output, "Redis");
+}
+
+#[tokio::test]
 async fn sigterm_lets_requests_under_way_finish() {
     let shop = Shop::new().await;
     let proxy = Proxy::start(shop.database.port());
