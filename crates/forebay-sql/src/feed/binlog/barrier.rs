@@ -9,14 +9,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use forebay::Error;
-use mysql_async::{Row, Value};
-use tokio::time::Instant;
 
 use super::event::TransactionId;
-use super::position::{Place, Xid, split_file_name};
+use super::poll::Poll;
+use super::position::{Place, Xid};
 use super::server::{self, Head};
+use super::snapshot;
 use crate::driver::Flavor;
-use crate::feed::session::{Fault, Session, TIMEOUT, column};
+use crate::feed::session::{Fault, Session, TIMEOUT};
 
 /// How long one attempt waits.
 const ATTEMPT: Duration = Duration::from_secs(1);
@@ -82,7 +82,7 @@ impl Barrier {
 
     /// Whether `commits` became visible within a second.
     pub(super) async fn pass(self, session: &mut Session, commits: &Commits) -> Result<bool, Fault> {
-        let mut poll = Poll::new(ATTEMPT);
+        let poll = Poll::new(ATTEMPT);
         match self {
             Self::Gtid if !commits.unnumbered => {
                 let sql = format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{}', 1)", commits.gtid_set());
@@ -93,33 +93,20 @@ impl Barrier {
                 Self::choose(session).await?.ok_or_else(gone)?.outlast_committers(session, poll).await
             }
             Self::CommitLocks => self.outlast_committers(session, poll).await,
-            Self::Snapshot => {
-                while !snapshot_has(session, commits).await? {
-                    if !poll.again().await {
-                        return Ok(false);
-                    }
-                }
-                Ok(true)
-            }
+            Self::Snapshot => snapshot::has(session, commits.end, &commits.xids, poll).await,
         }
     }
 
     /// A recent place before which everything is visible, apart from MariaDB's `XA COMMIT`.
     pub(super) async fn visible_head(self, session: &mut Session) -> Result<Head, Fault> {
         let mut poll = Poll::new(TIMEOUT);
-        if self != Self::Snapshot {
+        let head = if self == Self::Snapshot {
+            snapshot::visible(session, None, &mut poll).await?
+        } else {
             let head = server::head(session).await?;
-            return if self.outlast_committers(session, poll).await? { Ok(head) } else { Err(invisible()) };
-        }
-        loop {
-            let snapshot = snapshot(session).await?;
-            if earlier_files_are_visible(session, &snapshot).await? {
-                return Ok(snapshot);
-            }
-            if !poll.again().await {
-                return Err(invisible());
-            }
-        }
+            self.outlast_committers(session, poll).await?.then_some(head)
+        };
+        head.ok_or_else(invisible)
     }
 
     /// Waits for every transaction that is committing now. One that is in the binlog and not yet visible is among them.
@@ -154,49 +141,6 @@ async fn commit_locks(session: &mut Session) -> Result<Option<BTreeSet<String>>,
         .then(|| locks.into_iter().filter_map(|(is_commit, holder)| is_commit.then_some(holder)).collect()))
 }
 
-async fn snapshot(session: &mut Session) -> Result<Head, Fault> {
-    let mut status: Vec<(String, String)> = session.all("SHOW STATUS LIKE 'binlog_snapshot_%'").await?;
-    status.sort();
-    let value = |index: usize| status.get(index).map_or("", |(_, value)| value);
-    Head::parse(value(0), value(1))
-}
-
-async fn snapshot_has(session: &mut Session, commits: &Commits) -> Result<bool, Fault> {
-    let snapshot = snapshot(session).await?;
-    Ok(snapshot.place >= commits.end
-        && (snapshot.place.file == commits.end.file || earlier_files_are_visible(session, &snapshot).await?)
-        // The snapshot passes an XA COMMIT too early, but the transaction stays prepared until it is visible.
-        && (commits.xids.is_empty() || prepared(session).await?.is_disjoint(&commits.xids)))
-}
-
-/// The snapshot moves to a new file as soon as there is one, though the transactions that filled the last may still
-/// be committing. They have finished once a later one has, or once a checkpoint names the new file.
-async fn earlier_files_are_visible(session: &mut Session, snapshot: &Head) -> Result<bool, Fault> {
-    let file = Value::from(snapshot.file_name()).as_sql(false);
-    let events: Vec<Row> = session.all(&format!("SHOW BINLOG EVENTS IN {file} LIMIT 8")).await?;
-    Ok(events.iter().any(|event| proves(event, snapshot)))
-}
-
-fn proves(event: &Row, snapshot: &Head) -> bool {
-    match column(event, 2).as_str() {
-        "Gtid" => column(event, 1).parse().is_ok_and(|start: u64| start < snapshot.place.offset),
-        "Binlog_checkpoint" => {
-            split_file_name(&column(event, 5)).is_some_and(|(_, file)| file >= snapshot.place.file)
-        }
-        _ => false,
-    }
-}
-
-/// The XA transactions that are prepared on MariaDB.
-pub(super) async fn prepared(session: &mut Session) -> Result<BTreeSet<Xid>, Fault> {
-    let rows: Vec<(u64, usize, usize, Vec<u8>)> = session.all("XA RECOVER").await?;
-    let xids = rows.iter().map(|(format, global, _, data)| {
-        let (global, branch) = data.split_at((*global).min(data.len()));
-        Xid::new(global, branch, *format)
-    });
-    Ok(xids.collect())
-}
-
 fn gone() -> Fault {
     Error::origin("the server no longer tells when a commit is visible").into()
 }
@@ -206,24 +150,4 @@ pub(super) fn invisible() -> Fault {
         "a commit in the binlog is still not visible after {TIMEOUT:?}: the server may be waiting for a replica"
     );
     Error::origin(message).into()
-}
-
-/// Paces a wait. Most end within a few round trips, which are quicker than the shortest sleep.
-struct Poll {
-    deadline: Instant,
-    round: u64,
-}
-
-impl Poll {
-    fn new(limit: Duration) -> Self {
-        Self { deadline: Instant::now() + limit, round: 0 }
-    }
-
-    async fn again(&mut self) -> bool {
-        self.round += 1;
-        if self.round > 2 {
-            tokio::time::sleep(Duration::from_millis((self.round / 4).min(20))).await;
-        }
-        Instant::now() < self.deadline
-    }
 }

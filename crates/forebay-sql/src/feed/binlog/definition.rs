@@ -10,6 +10,9 @@ use crate::driver::quote;
 use crate::feed::session::{Fault, Session, TIMEOUT, column};
 use crate::schema::{self, Column, ColumnType};
 
+/// The codes of a shutdown, a kill, a deadlock and timeouts, which say nothing of the table.
+const INTERRUPTED: [u16; 7] = [1053, 1205, 1213, 1317, 1927, 1969, 3024];
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Definition {
     Table(Table),
@@ -56,7 +59,8 @@ impl Definition {
         let create = match session.one::<Row>(&sql).await {
             Ok(row) => Some(column(&row, 1)),
             Err(fault) if fault.is_missing_table() => return Ok(Self::NoRows),
-            Err(fault) if fault.code().is_some() => None,
+            // A damaged table must not stop the others from being followed.
+            Err(fault) if fault.code().is_some_and(|code| !INTERRUPTED.contains(&code)) => None,
             Err(fault) => return Err(fault),
         };
         let info = tokio::time::timeout(TIMEOUT, schema::table(database, &table.schema, &table.name)).await;

@@ -53,8 +53,16 @@ pub(super) struct Position {
     pub place: Place,
     /// When the file was created, which tells it from a file with the same name after a reset.
     pub created: u32,
-    /// XA transactions that were prepared before `place`, each with the digests of the watches that it touches.
-    pub prepared: BTreeMap<Xid, Vec<u64>>,
+    pub prepared: Prepared,
+}
+
+/// XA transactions that were prepared before a position.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Prepared {
+    /// Each with the digests of the watches that it touches.
+    pub touches: BTreeMap<Xid, Vec<u64>>,
+    /// The watches that were followed. Any other may be touched by all of them.
+    pub watches: Vec<u64>,
 }
 
 impl Position {
@@ -74,7 +82,8 @@ mod tests {
 
     #[test]
     fn a_position_is_read_back_only_in_its_own_format() {
-        let prepared = BTreeMap::from([(Xid::new(b"a", b"", 1), vec![u64::MAX])]);
+        let touches = BTreeMap::from([(Xid::new(b"a", b"", 1), vec![u64::MAX])]);
+        let prepared = Prepared { touches, watches: vec![u64::MAX] };
         let position = Position { server: 1, place: Place { file: 2, offset: 3 }, created: 4, prepared };
         let mut bytes = position.encode();
         assert_eq!(Position::decode(&bytes), Some(position));

@@ -1,6 +1,5 @@
 //! Turns events into what their transactions touch.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::{Catalog, Reading};
 use super::cursor::Cursor;
 use super::event::{Event, Query, Rows};
-use super::position::{Place, Xid};
+use super::position::{Place, Prepared};
 use super::programs::Programs;
 use super::statement::{Objects, Statement, Write};
 use super::transactions::Transactions;
@@ -33,11 +32,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(
-        catalog: Catalog,
-        watches: &[Arc<TableWatch>],
-        prepared: &BTreeMap<Xid, Vec<u64>>,
-    ) -> Self {
+    pub(super) fn new(catalog: Catalog, watches: &[Arc<TableWatch>], prepared: &Prepared) -> Self {
         let digests = watches.iter().map(|watch| xxh3_64(forebay::Watch::id(&**watch).as_bytes())).collect();
         let (programs, maps, last) = Default::default();
         let transactions = Transactions::new(digests, prepared);

@@ -21,7 +21,7 @@ use super::position::{Place, Position, Xid};
 use super::reader::Reader;
 use super::server::{self, Head};
 use super::stream::Stream;
-use super::{Binlog, charset, checks};
+use super::{Binlog, charset, checks, snapshot};
 use crate::feed::session::{Fault, Session, TIMEOUT};
 use crate::feed::touched::Keys;
 use crate::feed::watch::TableWatch;
@@ -98,7 +98,7 @@ impl BinlogTail {
         let (start, mut in_doubt) =
             (Self::starting_place(&mut session, barrier, from.as_ref()).await?, BTreeSet::new());
         if from.is_none() && barrier == Barrier::Snapshot {
-            in_doubt = barrier::prepared(&mut session).await?;
+            in_doubt = snapshot::prepared(&mut session).await?;
         }
         let catalog = Catalog::read(&binlog.database, watches, &mut session).await?;
         let stream = Stream::open(replica, &start, binlog.patience.clone()).await?;
@@ -165,7 +165,8 @@ impl BinlogTail {
             if !self.reader.transactions.committed.is_empty() || self.answer().is_some() {
                 break;
             }
-            if !is_drained {
+            // New definitions call for a new head.
+            if !is_drained || (self.ask.is_none() && number > self.answered) {
                 tokio::task::yield_now().await;
                 continue;
             }
@@ -225,7 +226,7 @@ impl BinlogTail {
         }
         if !self.in_doubt.is_empty() {
             let before = self.in_doubt.len();
-            self.in_doubt = &self.in_doubt & &barrier::prepared(&mut self.session).await?;
+            self.in_doubt = &self.in_doubt & &snapshot::prepared(&mut self.session).await?;
             self.skipped |= self.in_doubt.len() < before;
         }
         let head = server::head(&mut self.session).await?.place;

@@ -9,7 +9,7 @@ use std::mem;
 
 use super::barrier::Commits;
 use super::event::TransactionId;
-use super::position::{Place, Xid};
+use super::position::{Place, Prepared, Xid};
 use crate::feed::touched::Touched;
 
 /// The most prepared transactions that are remembered, and the most keys that are kept for each.
@@ -38,21 +38,26 @@ pub(super) struct Transactions {
 }
 
 impl Transactions {
-    pub(super) fn new(watches: Vec<u64>, saved: &BTreeMap<Xid, Vec<u64>>) -> Self {
+    pub(super) fn new(watches: Vec<u64>, saved: &Prepared) -> Self {
         let restore = |(xid, digests): (&Xid, &Vec<u64>)| {
             let mut touched = Touched::default();
-            touched.clear((0..watches.len()).filter(|&watch| digests.contains(&watches[watch])));
+            let touches = |digest: &u64| digests.contains(digest) || !saved.watches.contains(digest);
+            touched.clear((0..watches.len()).filter(|&watch| touches(&watches[watch])));
             (*xid, touched)
         };
-        let prepared = saved.iter().map(restore).collect();
+        let prepared = saved.touches.iter().map(restore).collect();
         let (open, committed, commits) = Default::default();
         Self { watches, state: State::Between, id: TransactionId::Other, open, prepared, committed, commits }
     }
 
     /// The prepared transactions, as a position holds them.
-    pub(super) fn saved(&self) -> BTreeMap<Xid, Vec<u64>> {
+    pub(super) fn saved(&self) -> Prepared {
         let digests = |touched: &Touched| touched.watches().map(|watch| self.watches[watch]).collect();
-        self.prepared.iter().map(|(xid, touched)| (*xid, digests(touched))).collect()
+        let touches = self.prepared.iter().map(|(xid, touched)| (*xid, digests(touched))).collect();
+        Prepared {
+            touches,
+            watches: if self.prepared.is_empty() { Vec::new() } else { self.watches.clone() },
+        }
     }
 
     pub(super) fn is_between(&self) -> bool {

@@ -92,7 +92,7 @@ impl Outbox {
         let mut session = self.server.connect().await?;
         let mut state = self.check(&mut session).await?;
         if matches!(state, State::Absent) {
-            for statement in OutboxEntry::TABLES.split_terminator(";\n") {
+            for statement in OutboxEntry::TABLES.trim_end().split_terminator(';') {
                 match session.run(statement).await {
                     Err(fault) if fault.is_denied() => break,
                     outcome => outcome?,

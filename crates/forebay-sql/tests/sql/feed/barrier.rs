@@ -1,6 +1,7 @@
 //! A commit that is in the binlog and not yet visible. A semi-synchronous replica that does not answer holds it so.
 
 use forebay_testkit::{MySql, eventually};
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 
 use super::*;
@@ -9,12 +10,14 @@ use super::*;
 /// this cannot fail a follower that waits.
 const HOLD: Duration = Duration::from_millis(1500);
 
-async fn logged_bytes(db: &forebay_testkit::Database) -> u64 {
-    db.query::<mysql_async::Row>("SHOW BINARY LOGS")
-        .await
-        .iter()
-        .map(|file| file.get::<u64, _>(1).unwrap())
-        .sum()
+async fn logged_transactions(db: &forebay_testkit::Database) -> usize {
+    let mut count = 0;
+    for file in db.query::<Row>("SHOW BINARY LOGS").await {
+        let sql = format!("SHOW BINLOG EVENTS IN '{}'", file.get::<String, _>(0).unwrap());
+        let events = db.query::<Row>(&sql).await;
+        count += events.iter().filter(|event| event.get::<String, _>(2).unwrap().ends_with("Gtid")).count();
+    }
+    count
 }
 
 #[tokio::test]
@@ -30,17 +33,19 @@ async fn nothing_is_reported_until_a_select_can_see_it() {
     let commits = [
         ("DO 0", "UPDATE a SET n = 1"),
         ("XA START 'x'; UPDATE a SET n = 2; XA END 'x'; XA PREPARE 'x'", "XA COMMIT 'x'"),
+        // MariaDB writes a checkpoint within a second of moving to a new file, which is after this one.
+        ("UPDATE b SET n = 1; FLUSH BINARY LOGS", "UPDATE a SET n = 3"),
         // This one fills its file, so MariaDB moves to the next before it commits.
-        ("SET GLOBAL max_binlog_size = 4096", "UPDATE a SET n = 3, filler = REPEAT('x', 9000)"),
+        ("SET GLOBAL max_binlog_size = 4096", "UPDATE a SET n = 4, filler = REPEAT('x', 9000)"),
     ];
     for (before, (setup, commit)) in (0..).zip(commits) {
         writer.query_drop(setup).await.unwrap();
         replica.catch_up().await;
         follower.expect("nothing", &[""]).await;
-        let logged = logged_bytes(&db).await;
+        let logged = logged_transactions(&db).await;
         replica.link().blackhole_requests();
         let watch = async {
-            eventually("the commit to be logged", || async { logged_bytes(&db).await > logged }).await;
+            eventually("the commit to be logged", || async { logged_transactions(&db).await > logged }).await;
             assert_eq!(value().await, before, "the commit is held");
             // One that starts now must either wait for the commit, or report it.
             let starter = async {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use forebay::{Cache, Forebay};
-use forebay_testkit::Redis;
+use forebay_testkit::{Proxy, Redis, eventually};
 use futures_util::future::join_all;
 use mysql_async::prelude::Queryable;
 use serde::{Deserialize, Serialize};
@@ -75,7 +75,7 @@ pub(super) async fn race(updates: u64) -> u64 {
 }
 
 pub(super) async fn synced(node: &Forebay) {
-    forebay_testkit::eventually("a sync", || async { node.sync().await.is_ok() }).await;
+    eventually("a sync", || async { node.sync().await.is_ok() }).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -133,4 +133,23 @@ async fn a_cache_with_its_own_loader_is_kept_fresh_without_redis() {
         synced(&node).await;
         assert_eq!(cache.get_with(&1, load).await.unwrap().as_deref(), Some(&n));
     }
+}
+
+#[tokio::test]
+async fn health_shows_a_dead_connection_until_the_follower_has_reconnected() {
+    let (db, _) = shared(A_AND_B).await;
+    let (link, redis) = (Proxy::start(db.port()), Redis::start());
+    let database = Database::connect(&db.url_at(link.port())).await.unwrap();
+    let node = node(&database, &redis).await;
+    let cache = counters(&node, &database, "a").await;
+    synced(&node).await;
+    assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 0);
+
+    link.blackhole();
+    db.run("UPDATE a SET n = 1").await;
+    eventually("the fault to show", || async { node.stats().feeds[0].fault.is_some() }).await;
+    link.heal();
+    synced(&node).await;
+    assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 1);
+    eventually("the fault to end", || async { node.stats().feeds[0].fault.is_none() }).await;
 }

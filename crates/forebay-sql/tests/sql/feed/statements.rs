@@ -106,6 +106,10 @@ async fn an_xa_transaction_counts_when_it_commits_whoever_saw_it_prepared() {
 
     follower.after(&db, &prepare("b"), &["", ""]).await;
     let mut late = Follower::of_tables(&db.url(), &["a", "b"]).await;
+    let mut of_a_alone = Follower::open(follower.watches[..1].to_vec(), Some(&follower.position)).await;
+    of_a_alone.sync().await;
+    let (watches, position) = (follower.watches.clone(), of_a_alone.position);
     follower.restart(finish("COMMIT")).await.expect("a restart", &["", "*"]).await;
+    Follower::open(watches, Some(&position)).await.expect("a new watch", &["", "*"]).await;
     late.expect("a commit whose rows were never seen", &["*", "*"]).await;
 }
