@@ -29,6 +29,7 @@ use crate::{BoxError, Changes, Error, Key, Naming, Source};
 
 /// Below this, a probe and an election do not fit in the bound.
 pub(crate) const MIN_STALENESS: Duration = Duration::from_millis(100);
+const MAX_AHEAD: clock::Millis = 30_000;
 /// How many "missing" entries a node puts in Redis in one `missing_ttl`: about 7 MB.
 const MISSING_QUOTA: NonZeroU32 = NonZeroU32::new(50_000).unwrap();
 
@@ -257,10 +258,16 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
     }
 
     fn policy(&self) -> Policy {
+        let memory_ttl = millis(if self.host.node.fleet.is_some() { self.memory_ttl } else { Duration::MAX });
         Policy {
             ttl: millis(self.ttl),
             missing_ttl: millis(self.missing_ttl.min(self.ttl)),
-            memory_ttl: millis(if self.host.node.fleet.is_some() { self.memory_ttl } else { Duration::MAX }),
+            memory_ttl,
+            ahead: if self.source.is_some() {
+                (millis(self.ttl).min(memory_ttl) / 10).min(MAX_AHEAD)
+            } else {
+                0
+            },
             jitter: self.jitter,
             max_staleness: millis(self.max_staleness) - clock::RESOLUTION,
             stale_if_error: millis(self.stale_if_error),

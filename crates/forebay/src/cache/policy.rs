@@ -8,6 +8,8 @@ pub(super) struct Policy {
     pub(super) ttl: Millis,
     pub(super) missing_ttl: Millis,
     pub(super) memory_ttl: Millis,
+    /// How long before its expiry an entry that is being read is reloaded. It is 0 without a source.
+    pub(super) ahead: Millis,
     pub(super) jitter: f64,
     /// Less the clock's resolution.
     pub(super) max_staleness: Millis,

@@ -33,6 +33,12 @@ impl Engine {
                 (at.now < entry.cached.expires && core.policy.is_current(&entry.cached, at)).then(|| {
                     entry.touch();
                     core.counters.hit(entry.handle);
+                    if entry.cached.expires - at.now < core.policy.ahead
+                        && entry.cached.value.is_some()
+                        && !entry.is_due()
+                    {
+                        self.hot.note_due(entry);
+                    }
                     look(entry.cached.value.as_ref())
                 })
             })

@@ -6,7 +6,7 @@
 
 use std::collections::hash_map;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -44,9 +44,19 @@ pub(crate) struct Entry {
     weight: u32,
     reads: AtomicU8,
     queue: AtomicU8,
+    due: AtomicBool,
 }
 
 impl Entry {
+    /// Whether it has been noted for reloading.
+    pub(crate) fn is_due(&self) -> bool {
+        self.due.load(Relaxed)
+    }
+
+    pub(crate) fn set_due(&self) {
+        self.due.store(true, Relaxed);
+    }
+
     /// Writes only until the counter is full, so that the readers of a hot entry do not share a written line.
     #[inline]
     pub(crate) fn touch(&self) {
@@ -112,9 +122,13 @@ impl Memory {
         self.map.get(&self.lookup(generation, name), &self.map.guard()).and_then(look)
     }
 
-    /// The key of the entry that `handle` was taken from, if it is still here.
-    pub(crate) fn ident(&self, handle: Handle) -> Option<Ident> {
-        self.map.get(&handle, &self.map.guard()).map(|entry| entry.ident.clone())
+    /// The key of the entry that `handle` was taken from, if it is still here and of this generation.
+    pub(crate) fn ident(&self, generation: u32, handle: Handle) -> Option<Ident> {
+        let guard = self.map.guard();
+        self.map
+            .get(&handle, &guard)
+            .filter(|entry| entry.generation == generation)
+            .map(|entry| entry.ident.clone())
     }
 
     /// Stores an entry whose value takes `size` bytes. One that would take an eighth of the budget is left out.
@@ -131,9 +145,8 @@ impl Memory {
         });
         let (handle, queue) = books.order.place(lookup.hash, cached.value.is_none());
         books.order.enter(queue, handle, weight);
-        let (reads, queue) = (reads.into(), queue.into());
-        self.map
-            .insert(Entry { ident: ident.clone(), cached, handle, generation, weight, reads, queue }, &guard);
+        let (ident, reads, queue, due) = (ident.clone(), reads.into(), queue.into(), false.into());
+        self.map.insert(Entry { ident, cached, handle, generation, weight, reads, queue, due }, &guard);
         while let Some(queue) = books.order.crowded(self.budget) {
             self.evict(&mut books, queue, &guard);
         }

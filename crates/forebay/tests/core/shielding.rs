@@ -135,6 +135,26 @@ async fn pinned_keys_are_refreshed_ahead_and_reloaded_after_an_invalidation_unti
 }
 
 #[tokio::test]
+async fn entries_that_are_read_shortly_before_they_expire_are_reloaded_ahead() {
+    let shop = Shop::with_rows(0..2);
+    let node = shop.node_with(Forebay::builder("shop"), |cache| cache.ttl(Duration::from_secs(4))).await;
+    node.prices.get_many(&[0, 1]).await.unwrap();
+    // `peek` starts no load, so only a reload ahead can bring the new value. If the test was too slow to read in the
+    // last tenth of the TTL, it loads the entry again and has another go.
+    eventually("a reload that no reader waited for", || async {
+        shop.write_unlogged(0, 1);
+        let price = node.prices.peek(&0, |price| price.copied());
+        if price.is_none() {
+            shop.write_unlogged(0, 0);
+            node.get(0).await;
+        }
+        price == Some(Some(1))
+    })
+    .await;
+    assert!(shop.loads()[1..].iter().all(|keys| keys == &[0]), "the entry that nobody read just expires");
+}
+
+#[tokio::test]
 async fn warming_loads_a_whole_source_in_full_batches_for_every_node() {
     let (redis, shop) = (Redis::start(), Shop::with_rows(0..2560));
     let mut done = 0;
