@@ -120,7 +120,8 @@ impl Redis {
 
     /// A blocking connection for the test's own use, over a Unix socket, so it needs no TLS.
     pub fn connect(&self) -> Connection {
-        self.try_connect().unwrap_or_else(|error| panic!("cannot connect to Redis: {error}"))
+        despite_kills(|| self.try_connect())
+            .unwrap_or_else(|error| panic!("cannot connect to Redis: {error}"))
     }
 
     fn try_connect(&self) -> RedisResult<Connection> {
@@ -136,7 +137,7 @@ impl Redis {
     /// Runs one command, such as `["GET", "key"]`, and returns its reply.
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, command: &[&str]) -> T {
-        match redis::Cmd::new().arg(command).query(&mut self.connect()) {
+        match despite_kills(|| redis::Cmd::new().arg(command).query(&mut self.connect())) {
             Ok(reply) => reply,
             Err(error) => panic!("{command:?} failed: {error}"),
         }
@@ -228,4 +229,12 @@ impl Redis {
 /// The servers' addresses as a URL lists them.
 pub(super) fn addresses<'a>(servers: impl IntoIterator<Item = &'a Redis>) -> String {
     servers.into_iter().map(|server| format!("127.0.0.1:{}", server.port())).collect::<Vec<_>>().join(",")
+}
+
+/// Sentinel closes every connection to a server whose role it changes.
+fn despite_kills<T>(attempt: impl Fn() -> RedisResult<T>) -> RedisResult<T> {
+    (0..3).fold(attempt(), |outcome, _| match outcome {
+        Err(error) if error.is_io_error() => attempt(),
+        outcome => outcome,
+    })
 }
