@@ -138,3 +138,16 @@ pub fn shuffled(keys: u64) -> Vec<u64> {
     fastrand::Rng::with_seed(1).shuffle(&mut ids);
     ids
 }
+
+/// The value below which `share` of `values` lie, or 0 if there are none.
+pub fn percentile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(((values.len() as f64 - 1.0) * share).ceil() as usize).copied().unwrap_or(0.0)
+}
+
+/// The resident memory of a process, such as "self", in MB.
+pub fn resident(process: impl std::fmt::Display) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+    Ok(kilobytes.unwrap_or_default().parse::<f64>()? / 1000.0)
+}

@@ -1,10 +1,13 @@
 //! Runs Forebay beside its peers on throwaway servers, and prints medians, spread and ratios.
 
 mod cold;
+mod follower;
 mod harness;
 mod memory;
+mod penetration;
 mod products;
 mod shared;
+mod storm;
 
 use clap::{Parser, ValueEnum};
 
@@ -20,6 +23,16 @@ enum Scenario {
     Redis,
     /// A miss in both
     Cold,
+    /// The follower catching up on the binlog
+    CatchUp,
+    /// From a commit to a fresh read on another node
+    Freshness,
+    /// Mass expiry under 2,000 readers
+    Expiry,
+    /// FLUSHALL, Redis down and MySQL down under 2,000 readers
+    Outages,
+    /// A million keys that do not exist
+    Penetration,
 }
 
 #[derive(Parser)]
@@ -39,6 +52,11 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Memory => memory::run(&plan).await?,
             Scenario::Redis => shared::run(&plan).await?,
             Scenario::Cold => cold::run(&plan).await?,
+            Scenario::CatchUp => follower::catch_up(&plan).await?,
+            Scenario::Freshness => follower::freshness().await?,
+            Scenario::Expiry => storm::expiry().await?,
+            Scenario::Outages => storm::outages().await?,
+            Scenario::Penetration => penetration::run().await?,
         }
     }
     Ok(())

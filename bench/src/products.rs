@@ -1,7 +1,7 @@
 //! The data of every scenario: products of about 285 bytes as JSON.
 
 use anyhow::{Context, Result, ensure};
-use forebay::{BoxError, Cache, Key, Loaded, Source};
+use forebay::{BoxError, Cache, CacheBuilder, Forebay, Key, Loaded, Source};
 use forebay_testkit::Database;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts};
@@ -81,8 +81,9 @@ pub async fn create(database: &Database, rows: u64) -> Result<()> {
 
 /// As many connections as Forebay's default, kept open with their prepared statements.
 pub fn pool(url: &str) -> Result<Pool> {
-    let pooling =
-        PoolOpts::new().with_constraints(PoolConstraints::new(16, 16).context("no such pool")?).with_reset_connection(false);
+    let pooling = PoolOpts::new()
+        .with_constraints(PoolConstraints::new(16, 16).context("no such pool")?)
+        .with_reset_connection(false);
     Ok(Pool::new(OptsBuilder::from_opts(Opts::from_url(url)?).prefer_socket(false).pool_opts(pooling)))
 }
 
@@ -107,4 +108,16 @@ impl<K: Key> Operation<K> for Cache<K, Product> {
         ensure!(std::hint::black_box(self.get(key).await?).is_some(), "a product is missing");
         Ok(())
     }
+}
+
+/// A node with a cache of the table `product`, in step with the binlog.
+pub async fn node(
+    settings: forebay::Builder,
+    database: &str,
+    tune: impl FnOnce(CacheBuilder<u64, Product>) -> CacheBuilder<u64, Product>,
+) -> Result<(Forebay, Cache<u64, Product>)> {
+    let (forebay, database) = (settings.connect().await?, forebay_sql::Database::connect(database).await?);
+    let cache = tune(forebay.cache("product").source(database.table::<Product>("product").await?)).build()?;
+    forebay.sync().await?;
+    Ok((forebay, cache))
 }

@@ -1,0 +1,193 @@
+//! The binlog follower: how fast it catches up, and how soon a commit is seen.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use forebay::Forebay;
+use forebay_testkit::{Database, Flavor, MySql, Redis};
+use futures_util::StreamExt;
+use mysql_async::binlog::events::EventData;
+use mysql_async::binlog::value::BinlogValue;
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStreamRequest, Row};
+use redis::AsyncCommands;
+use tokio::task::JoinSet;
+
+use crate::harness::{Comparison, Plan, Sample, percentile, resident};
+use crate::products::{self, Product};
+
+const ROWS: u64 = 1_000_000;
+const POSITIONS: &str = "bench:fb1:{bench}:positions";
+
+/// Updates that a follower has yet to read.
+pub struct Backlog<'a> {
+    pub redis: &'a Redis,
+    pub database: &'a Database,
+    /// Where they start in the binlog.
+    pub file: String,
+    pub offset: u64,
+    pub rows: u64,
+    /// Forebay's saved position at the start, as `DUMP` gives it.
+    saved: Vec<u8>,
+}
+
+pub async fn catch_up(plan: &Plan) -> Result<()> {
+    let (redis, database) = (Redis::start(), MySql::with_args(&["--innodb-buffer-pool-size=1G"]).database());
+    products::create(&database, ROWS).await?;
+    // Past 50,000 keys in one transaction Forebay clears the cache, so only the others compare deletes.
+    for (rows, each) in [(ROWS, 10_000), (100_000, 1), (ROWS, ROWS)] {
+        let backlog = Backlog::write(&redis, &database, rows, each).await?;
+        Comparison::new(format!("Catching up on {rows} updated rows, {each} to a transaction"))
+            .with("Forebay", || backlog.with_forebay())
+            .with("mysql_async rows() with pipelined DEL", || backlog.with_decoded_rows())
+            .run(plan)
+            .await?;
+    }
+    Ok(())
+}
+
+fn settings(redis: &Redis) -> forebay::Builder {
+    Forebay::builder("bench").redis(redis.url())
+}
+
+impl<'a> Backlog<'a> {
+    async fn write(redis: &'a Redis, database: &'a Database, rows: u64, each: u64) -> Result<Self> {
+        redis.run(&["FLUSHALL"]);
+        products::node(settings(redis), &database.url(), |cache| cache).await?.0.close().await;
+        let modern = database.flavor() == Flavor::MySql && database.server().version() >= (8, 4);
+        let status: Vec<Row> =
+            database.query(if modern { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await;
+        let (file, offset) = status[0].get(0).zip(status[0].get(1)).context("the binlog has no position")?;
+        let mut connection = database.connect().await;
+        for first in (0..rows).step_by(each as usize) {
+            let update = "UPDATE product SET stock = stock + 1 WHERE id BETWEEN ? AND ?";
+            connection.exec_drop(update, (first, first + each - 1)).await?;
+        }
+        Ok(Self { redis, database, file, offset, rows, saved: redis.query(&["DUMP", POSITIONS]) })
+    }
+
+    /// From the start of a new node until its first `sync` returns.
+    async fn with_forebay(&self) -> Result<Sample> {
+        redis::cmd("RESTORE").arg((POSITIONS, 0, &self.saved, "REPLACE")).exec(&mut self.redis.connect())?;
+        let epoch = || self.redis.query::<Vec<u8>>(&["HGET", "bench:fb1:{bench}:state", "epoch:product"]);
+        let (epoch_before, memory_before, began) = (epoch(), resident("self")?, Instant::now());
+        let url = self.database.url();
+        let mut node = std::pin::pin!(products::node(
+            settings(self.redis).timeout(Duration::from_secs(120)),
+            &url,
+            |cache| cache
+        ));
+        let mut memory = memory_before;
+        let (forebay, _cache) = loop {
+            memory = memory.max(resident("self")?);
+            if let Ok(node) = tokio::time::timeout(Duration::from_millis(20), &mut node).await {
+                break node?;
+            }
+        };
+        let sample = self.sample(began).note(memory - memory_before, "MB of growth");
+        forebay.close().await;
+        Ok(sample.note(f64::from(epoch() != epoch_before), "clears"))
+    }
+
+    async fn with_decoded_rows(&self) -> Result<Sample> {
+        let mut redis = redis::Client::open(self.redis.url())?.get_multiplexed_async_connection().await?;
+        let began = Instant::now();
+        let request = BinlogStreamRequest::new(fastrand::u32(1000..))
+            .with_filename(self.file.as_bytes())
+            .with_pos(self.offset);
+        let mut stream = self.database.connect().await.get_binlog_stream(request).await?;
+        let (mut deletes, mut seen) = (redis::pipe(), 0);
+        while seen < self.rows {
+            let event = stream.next().await.context("the binlog ended")??;
+            let Some(EventData::RowsEvent(rows)) = event.read_data()? else { continue };
+            for row in rows.rows(stream.get_tme(rows.table_id()).context("no table map")?) {
+                let Some(BinlogValue::Value(id)) = row?.1.and_then(|mut after| after.take(0)) else {
+                    continue;
+                };
+                deletes.del(format!("product:{}", mysql_async::from_value::<u64>(id))).ignore();
+                seen += 1;
+            }
+            if deletes.len() >= 1000 || seen == self.rows {
+                deletes.exec_async(&mut redis).await?;
+                deletes.clear();
+            }
+        }
+        Ok(self.sample(began))
+    }
+
+    pub fn sample(&self, began: Instant) -> Sample {
+        Sample { rate: self.rows as f64 / began.elapsed().as_secs_f64(), notes: Vec::new() }
+    }
+}
+
+const HOT_ROWS: u64 = 1000;
+const COMMITS: u64 = 10_000;
+
+pub async fn freshness() -> Result<()> {
+    let (redis, database) = (Redis::start(), MySql::start().database());
+    products::create(&database, HOT_ROWS).await?;
+    let _follower = products::node(settings(&redis), &database.url(), |cache| cache).await?;
+    let (other, cache) = products::node(settings(&redis), &database.url(), |cache| cache).await?;
+    ensure!(!other.stats().feeds[0].following, "the reader is the follower");
+    cache.warm_all(|_| {}).await?;
+    let ours = commit_and_time(&database, 1000, move |id, stock| {
+        let cache = cache.clone();
+        async move {
+            while cache.get(&id).await?.is_none_or(|product| product.stock < stock) {
+                tokio::time::sleep(Duration::from_micros(100)).await;
+            }
+            Ok(())
+        }
+    });
+    let ours = ours.await?;
+
+    // The second delete is what repairs a value that a racing reader wrote back, so the first proves nothing.
+    let connection = redis::Client::open(redis.url())?.get_multiplexed_async_connection().await?;
+    let pool = products::pool(&database.url())?;
+    let delayed = commit_and_time(&database, 1000 + COMMITS, move |id, _| {
+        let (mut redis, pool, key) = (connection.clone(), pool.clone(), format!("product:{id}"));
+        async move {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            redis.del::<_, ()>(&key).await?;
+            Ok(redis.set(&key, serde_json::to_vec(&Product::select(&pool, id).await?)?).await?)
+        }
+    });
+    let delayed = delayed.await?;
+
+    println!("\n### From a commit to a fresh read on another node, at 1,000 commits a second\n");
+    println!("| | Median, ms | p99, ms | Longest, ms | Ratio at p99 |\n|---|--:|--:|--:|--:|");
+    for (name, [median, p99, longest]) in [("Forebay", ours), ("A delete delayed by 500 ms", delayed)] {
+        println!("| {name} | {median:.1} | {p99:.1} | {longest:.1} | {:.0}x |", p99 / ours[1]);
+    }
+    Ok(())
+}
+
+/// Commits an update each millisecond, and times `until_fresh` after each. Gives the median, p99 and longest.
+async fn commit_and_time<F>(
+    database: &Database,
+    first_stock: u64,
+    until_fresh: impl Fn(u64, i64) -> F + Send + Sync + 'static,
+) -> Result<[f64; 3]>
+where
+    F: Future<Output = Result<()>> + Send,
+{
+    let (pool, until_fresh) = (products::pool(&database.url())?, Arc::new(until_fresh));
+    let (mut pace, mut commits) = (tokio::time::interval(Duration::from_millis(1)), JoinSet::new());
+    for commit in 0..COMMITS {
+        pace.tick().await;
+        let (pool, until_fresh) = (pool.clone(), Arc::clone(&until_fresh));
+        let (id, stock) = (commit % HOT_ROWS, (first_stock + commit) as i64);
+        commits.spawn(async move {
+            pool.get_conn()
+                .await?
+                .exec_drop("UPDATE product SET stock = ? WHERE id = ?", (stock, id))
+                .await?;
+            let committed = Instant::now();
+            until_fresh(id, stock).await?;
+            anyhow::Ok(committed.elapsed().as_secs_f64() * 1000.0)
+        });
+    }
+    let mut times = commits.join_all().await.into_iter().collect::<Result<Vec<f64>>>()?;
+    Ok([0.5, 0.99, 1.0].map(|share| percentile(&mut times, share)))
+}
