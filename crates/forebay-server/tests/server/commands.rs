@@ -30,7 +30,7 @@ fn a_flag_wins_over_the_environment_and_the_file() {
 #[tokio::test]
 async fn a_failed_start_names_the_cause_and_no_password() {
     let shop = Shop::new().await;
-    let at = |port| format!("database = 'mysql://app:pw73519@127.0.0.1:{port}/shop'\n[cache.product]");
+    let at = |port| format!("database = 'mysql://root:pw73519@127.0.0.1:{port}/shop'\n[cache.product]");
     let good = format!("database = {:?}\n", shop.database.url());
     let serve = [&["serve"], &ANY_PORTS[..]].concat();
     for (arguments, config, expected) in [

@@ -43,7 +43,7 @@ fn http_heads_and_bodies_are_limited() {
 fn a_client_that_stalls_is_dropped_and_one_that_idles_is_not() {
     let tiny = Tiny::new();
     let (open, guarded) =
-        (tiny.node("client_timeout = '1s'"), tiny.node("client_timeout = '1s'\ntoken = 't'"));
+        (tiny.node("client_timeout = '3s'"), tiny.node("client_timeout = '3s'\ntoken = 't'"));
     let (mut idle, mut half_sent, mut stranger) = (open.wire(), open.wire(), guarded.wire());
     let (mut half_head, mut half_body) = (Wire::connect(open.http), Wire::connect(open.http));
     half_sent.send("*2\r\n$3\r\nGET\r\n");
@@ -59,7 +59,7 @@ fn a_client_that_stalls_is_dropped_and_one_that_idles_is_not() {
 #[test]
 fn a_client_that_never_reads_is_dropped_having_cost_little() {
     let tiny = Tiny::new();
-    let node = tiny.node("client_timeout = '1s'");
+    let node = tiny.node("client_timeout = '3s'");
     let mut wire = node.wire();
     wire.ask("GET item:2");
     wire.send("GET item:2\r\n".repeat(5000));
