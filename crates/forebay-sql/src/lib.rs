@@ -14,3 +14,7 @@ pub use feed::{Finding, OutboxEntry, Resolve, Severity};
 pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
 pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
 pub use value::Json;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct LibraryPage;

@@ -59,6 +59,10 @@ impl Engine {
     /// Loads keys one statement at a time, which leaves the rest of the origin's limits to readers.
     pub(super) async fn warm(&self, spellings: &[String]) -> Result<u64, Error> {
         self.core.source()?;
+        // A follower may begin by clearing the cache, which would undo the work.
+        if self.core.local.followed && self.core.local.proved() == crate::clock::NEVER {
+            self.core.node.sync().await?;
+        }
         let mut found = 0;
         for spellings in spellings.chunks(MAX_LOAD_KEYS) {
             let reads = try_join_all(spellings.iter().map(|spelling| self.resolve(spelling, NO_LOADER)));
