@@ -28,6 +28,10 @@ pub(super) fn value(value: Wire, column: &mysql_async::Column) -> Value {
         Wire::Float(number) => Value::Float(number),
         Wire::Double(number) => Value::Double(number),
         Wire::Bytes(bytes) => match kind(column) {
+            // A computed bit may come as the digit `0` or `1`, whose lowest bit is the same.
+            ColumnType::Bit if column.column_length() == 1 => {
+                Value::UInt(bytes.last().map_or(0, |byte| byte & 1).into())
+            }
             ColumnType::Bit => Value::UInt(bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))),
             ColumnType::Binary | ColumnType::VarBinary | ColumnType::Blob | ColumnType::Other => {
                 Value::Bytes(bytes)

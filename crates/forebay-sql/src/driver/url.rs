@@ -103,6 +103,7 @@ impl Parameters {
             Some(_) => return Err(Error::config("ssl-mode must be disabled, required or verify_identity")),
         };
         // With no default, rustls panics in a program that links two providers.
+        #[allow(deprecated, reason = "ring builds with no tool beyond a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut tls = SslOpts::default()
             .with_danger_accept_invalid_certs(!verify)

@@ -93,6 +93,11 @@ impl Catalog {
         !self.has_derived_table && self.spellings.values().all(is_table)
     }
 
+    /// Whether the server may describe a computed column as a stored one, as MySQL does through a view or a subquery.
+    pub(crate) fn hides_expressions(&self) -> bool {
+        !self.syntax.mariadb && !self.names_only_tables()
+    }
+
     pub(super) fn find(&self, object: &ObjectName) -> Option<usize> {
         *self.spellings.get(&self.spelled(object))?
     }

@@ -227,8 +227,9 @@ pub(crate) fn order_by(query: &mut Query, terms: Vec<OrderByExpr>) -> Result<(),
 }
 
 fn set_order(query: &mut Query, terms: Vec<OrderByExpr>) {
-    query.order_by =
-        (!terms.is_empty()).then(|| OrderBy { kind: OrderByKind::Expressions(terms), interpolate: None });
+    if !terms.is_empty() {
+        query.order_by = Some(OrderBy { kind: OrderByKind::Expressions(terms), interpolate: None });
+    }
 }
 
 /// Adds the query's columns to its order, so that every load of the same data gives the same rows in the same

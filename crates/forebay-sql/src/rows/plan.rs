@@ -37,7 +37,7 @@ impl Plan {
         }
         let columns = database.driver().describe(&query.to_string()).await?;
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        check_result(&columns, &names)?;
+        check_result(&columns, &names, catalog.hides_expressions())?;
         let key_at: Vec<_> = key.iter().map(|part| find_output(&names, part)).collect::<Result<_, _>>()?;
         let key_columns: Vec<&Column> = key_at.iter().map(|&at| &columns[at]).collect();
         // The server refuses in parentheses whatever does more than read, such as SELECT INTO.
@@ -74,16 +74,18 @@ impl Plan {
     }
 }
 
-fn check_result(columns: &[Column], names: &[String]) -> Result<(), Error> {
+fn check_result(columns: &[Column], names: &[String], may_be_computed: bool) -> Result<(), Error> {
     if let Some(name) = repeated(names) {
         return Err(Error::config(format!(
             "two columns are called {name:?}: leave one out, or give it an alias"
         )));
     }
     // The server sends these as bytes or as digits, by the plan that it chose, and does not say which.
-    match columns.iter().find(|column| column.kind == ColumnType::Bit && column.generated) {
+    let is_wide_bit = |column: &&Column| column.kind == ColumnType::Bit && column.length > 1;
+    match columns.iter().filter(is_wide_bit).find(|column| column.generated || may_be_computed) {
         Some(Column { name, .. }) => Err(Error::config(format!(
-            "the column {name:?} is a computed BIT, which cannot be read reliably: select it as CAST(... AS UNSIGNED)"
+            "the column {name:?} is a BIT that is computed or comes through a view or a subquery, which cannot be \
+             read reliably: select it as CAST(... AS UNSIGNED)"
         ))),
         None => Ok(()),
     }

@@ -160,7 +160,7 @@ fn change_to_sakila(random: &mut Rng, step: u32) -> String {
 /// Checks the busy keys after each change, and the keys up to `all` before the first and after the last.
 async fn rentals_and_films_stay_fresh(url: &str, conn: &mut Conn, steps: u32, all: u32) {
     let redis = forebay_testkit::Redis::start();
-    let forebay = Forebay::builder("sakila").redis(&redis.url()).connect().await.unwrap();
+    let forebay = Forebay::builder("sakila").redis(redis.url()).connect().await.unwrap();
     let database = Database::connect(url).await.unwrap();
     let columns = ["customer_id", "rental_id", "inventory_id", "return_date"];
     let rentals =

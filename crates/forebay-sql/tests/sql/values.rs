@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use crate::fixture::{Fixture, load, refused, try_load};
 
+/// A type, a value of it in SQL, and that value in JSON.
+type Case<'a> = (&'a str, &'a str, &'a str);
+
 const DIGITS_65: &str = "12345678901234567890123456789012345.123456789012345678901234567890";
 
 #[tokio::test]
@@ -51,7 +54,7 @@ async fn every_type_has_one_rendering_on_every_path() {
         ("JSON", r#"'{"a": [1, null]}'"#, document),
         ("INT", "NULL", "null"),
     ];
-    let each = |show: &dyn Fn(usize, &(&str, &str, &str)) -> String| {
+    let each = |show: &dyn Fn(usize, &Case) -> String| {
         cases.iter().enumerate().map(|(at, case)| show(at, case)).collect::<Vec<_>>().join(",")
     };
     let (columns, values) =
@@ -79,6 +82,12 @@ async fn every_type_has_one_rendering_on_every_path() {
             Err(cause) => assert!(cause.to_string().contains("CAST"), "{cause}"),
         }
     }
+    let flag =
+        "SELECT *, COALESCE(most) AS again FROM (SELECT MAX(c5) AS most, MIN(c5) AS least FROM t) AS d";
+    assert_eq!(
+        load(&fixture.query(flag).await.unwrap(), &[""]).await[0],
+        r#"[{"most":1,"least":1,"again":1}]"#
+    );
     let computed = fixture.query("SELECT CAST(MAX(c6) AS UNSIGNED) AS most FROM t").await.unwrap();
     assert_eq!(load(&computed, &[""]).await[0], r#"[{"most":49}]"#);
 }
@@ -169,7 +178,7 @@ async fn json_is_the_same_bytes_from_the_database_and_from_redis() {
     let redis = forebay_testkit::Redis::start();
     let rows = fixture.table("t").unfollowed().await.unwrap();
     for tier in [forebay::Tier::Database, forebay::Tier::Redis] {
-        let node = forebay::Forebay::builder("shop").redis(&redis.url()).connect().await.unwrap();
+        let node = forebay::Forebay::builder("shop").redis(redis.url()).connect().await.unwrap();
         let cache = node.cache::<u32, Json>("t").source(rows.clone()).build().unwrap();
         let answer = cache.read(&1).await.unwrap();
         let json = answer.value.unwrap();
