@@ -75,7 +75,9 @@ impl Plan {
                     second[*index] != Cell::Absent
                         && (second[*index] != first[*index] || (partial && self.json_columns.contains(index)))
                 };
-                for take in takes.iter().filter(|take| take.updates.iter().any(changed)) {
+                // A server logs only rows that changed, so where every column matters there is nothing to compare.
+                let counts = |take: &Take| take.updates.len() == rows.columns || take.updates.iter().any(changed);
+                for take in takes.iter().filter(|take| counts(take)) {
                     take.add_key(|index| first[index], touched);
                     if take.key.iter().flatten().any(|(index, _)| changed(index)) {
                         take.add_key(
