@@ -7,12 +7,14 @@ mod naming;
 mod query;
 mod rows;
 mod schema;
+mod sink;
 mod value;
 
 pub use database::{Database, DatabaseBuilder, Follow};
 pub use feed::{Finding, OutboxEntry, Resolve, Severity};
 pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
 pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
+pub use sink::{TableSink, WATERMARK_TABLE};
 pub use value::Json;
 
 #[cfg(doctest)]

@@ -5,13 +5,16 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use crate::cache::builder::MIN_STALENESS;
 use crate::cache::host::Host;
 use crate::evict::{EvictBuilder, EvictRule, Rules};
 use crate::node::{Node, Settings};
 use crate::origin::admission::Limits;
 use crate::redis::{Layout, Redis, RedisHealth};
-use crate::{CacheBuilder, Cacheable, Error, Key, Leaderboard, Lock, Stats, Visitors};
+use crate::write::behind;
+use crate::{CacheBuilder, Cacheable, Durability, Error, Key, Leaderboard, Lock, Stats, Visitors};
 
 /// One node: a memory budget, a tie to Redis, and limits on the origin, shared by its caches. Clones share it.
 ///
@@ -55,6 +58,16 @@ impl Forebay {
         self.host.node.sync().await
     }
 
+    /// As [`Cache::flush`](crate::Cache::flush), for every cache of this node that writes behind.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.host.flush().boxed().await
+    }
+
+    /// Checks that Redis can give `durability` to the queue of `cache`, as building that cache does. It changes nothing.
+    pub async fn check_durability(&self, cache: &str, durability: Durability) -> Result<(), Error> {
+        behind::check_durability(&self.host.node, cache, durability).await
+    }
+
     /// The lock called `name`, shared by the nodes of this namespace.
     pub fn lock(&self, name: &str) -> Lock {
         self.host.node.locks.lock(name)
@@ -83,8 +96,11 @@ impl Forebay {
         }
     }
 
-    /// Makes a last try at undelivered invalidations, and ends the background tasks. Call it last, before exit.
+    /// Makes a last try at queued writes and undelivered invalidations, and ends the background tasks. Call it last, before exit.
     pub async fn close(&self) {
+        if !matches!(tokio::time::timeout(self.host.node.limits.timeout, self.flush()).await, Ok(Ok(()))) {
+            tracing::warn!("closing with writes still queued in Redis: the next node to run will apply them");
+        }
         self.host.node.close().await;
     }
 

@@ -16,6 +16,7 @@ mod redis;
 mod stats;
 mod tier;
 mod visitors;
+mod write;
 
 pub use cache::answer::{Answer, Tier};
 #[doc(hidden)]
@@ -25,6 +26,7 @@ pub use cache::builder::CacheBuilder;
 pub use cache::codec::Cacheable;
 pub use cache::load::MAX_VALUE_BYTES;
 pub use cache::typed::Cache;
+pub use cache::writing::WriteBehindBuilder;
 pub use error::{BoxError, Error, ErrorKind, LoadError};
 pub use evict::{Encoding, EvictBuilder, EvictRule, Eviction, KeyPattern, Piece};
 pub use forebay::{Builder, Forebay};
@@ -34,10 +36,15 @@ pub use leaderboard::{Leaderboard, Score, Scored, Standing};
 pub use lock::{Lock, LockError, LockGuard};
 pub use origin::feed::{Batch, Change, Changes, Feed, Tail, Watch, Watched};
 pub use origin::naming::{Name, NameBuffer, Named, Naming};
+pub use origin::sink::{Advance, BatchSink, Document, Foreseen, Sink, Write, Written};
 pub use origin::source::{Loaded, MAX_LOAD_KEYS, Page, Source};
 pub use redis::RedisHealth;
-pub use stats::{CacheStats, EvictStats, FeedStats, LOAD_BUCKETS, OriginStats, Reads, Stats};
+pub use stats::{
+    CacheStats, EvictStats, FeedStats, LOAD_BUCKETS, OriginStats, QueueStats, Reads, Stats, WriteStats,
+};
 pub use visitors::Visitors;
+pub use write::behind::{MAX_QUEUED_WRITE_BYTES, SetAside};
+pub use write::durability::Durability;
 
 /// Calls the function only if the cache lacks the key, as [`Cache::get_with`] does: Spring's `@Cacheable`.
 ///

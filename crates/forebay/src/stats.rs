@@ -82,6 +82,8 @@ pub struct CacheStats {
     pub audited: u64,
     /// Those that differed, and were repaired.
     pub audit_differences: u64,
+    /// Its writes, unless it is read-only.
+    pub writes: Option<WriteStats>,
     /// The spellings of the most read keys, hottest first.
     pub hot_keys: Vec<String>,
 }
@@ -119,5 +121,35 @@ pub struct OriginStats {
     /// Calls by how long they took: one count for each of [`LOAD_BUCKETS`], and one for the rest.
     pub latencies: Vec<u64>,
     /// Why the circuit breaker is open, if it is.
+    pub fault: Option<String>,
+}
+
+/// The writes of one cache.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WriteStats {
+    /// Writes that this node acknowledged.
+    pub accepted: u64,
+    /// Writes that it answered with an error.
+    pub failed: u64,
+    /// Its calls to the origin for writes and flushes.
+    pub origin: OriginStats,
+    /// The queue, if the cache writes behind.
+    pub queue: Option<QueueStats>,
+}
+
+/// A write queue, which all nodes share, as this node last saw it: at most a second ago, unless there is a fault.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Writes that wait to be applied.
+    pub queued: u64,
+    /// The most that can be queued and set aside together.
+    pub capacity: u64,
+    /// Acknowledged writes that the origin refused, and that wait to be retried or dropped.
+    pub set_aside: u64,
+    /// How long the oldest queued write has waited.
+    pub oldest_seconds: f64,
+    /// Why writes cannot be queued, or why this node's last flush failed.
     pub fault: Option<String>,
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod demo;
 mod lock;
+mod queue;
 mod serve;
 mod signals;
 mod terminal;
@@ -41,6 +42,9 @@ enum Command {
     Audit(audit::Audit),
     /// Load a whole cache into Redis
     Warm(warm::Warm),
+    /// List, retry or drop the written-behind writes that the database refused
+    #[command(subcommand)]
+    Queue(queue::Queue),
     /// Run a command while holding a lock. Exits 75 if the lock was not had or was lost
     Lock(lock::Lock),
 }
@@ -52,6 +56,7 @@ pub async fn run() -> ExitCode {
         Command::Serve(serve) => serve.run().await,
         Command::Audit(audit) => audit.run().await,
         Command::Warm(warm) => warm.run().await,
+        Command::Queue(queue) => queue.run().await,
         Command::Lock(lock) => lock.run().await,
     };
     outcome.unwrap_or_else(|error| {

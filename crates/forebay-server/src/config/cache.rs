@@ -1,9 +1,10 @@
 //! The settings of one cache.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
+use forebay::Durability;
 use serde::Deserialize;
 
 use super::values::{self, Columns};
@@ -42,6 +43,22 @@ pub(crate) struct CacheConfig {
     pub(crate) bloom: Option<f64>,
     pub(crate) warm: Option<String>,
     pub(crate) pin: Option<Pin>,
+    pub(crate) write: Option<WriteMode>,
+    pub(crate) counters: Option<Columns>,
+    pub(crate) durability: Option<Durability>,
+    #[serde(deserialize_with = "values::duration")]
+    pub(crate) flush_every: Option<Duration>,
+    #[serde(deserialize_with = "values::count")]
+    pub(crate) max_batch: Option<NonZeroUsize>,
+    #[serde(deserialize_with = "values::count")]
+    pub(crate) max_queued: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WriteMode {
+    Through,
+    Behind,
 }
 
 /// A cache can opt out of the node's feed, but cannot choose another.
@@ -71,6 +88,9 @@ impl CacheConfig {
         const NEEDS_MANY: &str = "order_by and limit shape a list: add many = true";
         const NEEDS_KEY: &str = "a query with no `key` has one value, and takes no depends, bloom, warm or pin: \
                                  set `key` to the result column that holds the key";
+        const NEEDS_BEHIND: &str =
+            "durability, flush_every, max_batch and max_queued are for the queue: add write = \"behind\"";
+        let (writes, queues) = (self.write.is_some(), self.write == Some(WriteMode::Behind));
         let (query, keyless) = (self.query.is_some(), self.is_keyless());
         let faults = [
             (
@@ -102,6 +122,20 @@ impl CacheConfig {
                 self.many && self.bloom.is_some(),
                 "a list is [] and never missing, so it takes no bloom",
             ),
+            (
+                "write",
+                writes && (query || self.many),
+                "only single rows of a table can be written, not a list or a query",
+            ),
+            (
+                "counters",
+                !writes && self.counters.is_some(),
+                "counters are written: add write = \"through\" or \"behind\"",
+            ),
+            ("durability", !queues && self.durability.is_some(), NEEDS_BEHIND),
+            ("flush_every", !queues && self.flush_every.is_some(), NEEDS_BEHIND),
+            ("max_batch", !queues && self.max_batch.is_some(), NEEDS_BEHIND),
+            ("max_queued", !queues && self.max_queued.is_some(), NEEDS_BEHIND),
             ("warm", keyless && self.warm.is_some(), NEEDS_KEY),
             ("pin", keyless && matches!(self.pin, Some(Pin::Select(_))), NEEDS_KEY),
         ];

@@ -18,7 +18,7 @@ use std::time::Duration;
 use forebay::Error;
 use serde::Deserialize;
 
-pub(crate) use self::cache::{CacheConfig, Pin};
+pub(crate) use self::cache::{CacheConfig, Pin, WriteMode};
 use self::file::File;
 pub(crate) use self::values::{Follow, parse_address, parse_duration};
 
@@ -147,6 +147,11 @@ impl Config {
         self.check_tokens()?;
         for (name, cache) in &self.caches {
             cache.check(name).map_err(|(key, problem)| self.blame(&["cache", name, key], problem))?;
+            if cache.write == Some(WriteMode::Behind) && self.redis.is_none() {
+                let problem =
+                    "write-behind keeps its queue in Redis: set `redis`, or use write = \"through\"";
+                return Err(self.blame(&["cache", name, "write"], problem));
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ mod guard;
 mod leaderboards;
 mod rows;
 mod visitors;
+mod writes;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -45,9 +46,9 @@ fn routes() -> Router<Arc<Service>> {
         .route("/v1/rows/{cache}", get(rows::read_several))
         .route(
             "/v1/rows/{cache}/{key}",
-            get(rows::read).put(rows::write).patch(rows::write).delete(rows::write),
+            get(rows::read).put(writes::put).patch(writes::patch).delete(writes::delete),
         )
-        .route("/v1/rows/{cache}/{key}/increment", post(rows::write))
+        .route("/v1/rows/{cache}/{key}/increment", post(writes::increment))
         .route("/v1/caches/{cache}", delete(rows::clear))
         .route("/v1/caches/{cache}/{key}", delete(rows::invalidate))
         .route("/v1/sync", post(async |State(service): Node| done(service.sync().await)))

@@ -57,10 +57,6 @@ pub(super) async fn read_several(
     Ok(from(farthest, tagged(body.into(), &headers)))
 }
 
-pub(super) async fn write(State(service): Node, Path((cache, _)): Path<(String, String)>) -> Failure {
-    service.cache(cache.as_bytes()).map_or_else(|error| error, Served::read_only).into()
-}
-
 pub(super) async fn invalidate(
     State(service): Node,
     Path((cache, key)): Path<(String, String)>,

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::parser::Words;
 use super::reads::{self, Load};
 use super::writer::{Failure, Writer};
-use super::{handshake, hash};
+use super::{handshake, hash, writes};
 use crate::access::{Access, READ_TOKEN_ONLY};
 use crate::service::{Service, excerpt, invalidate_many};
 
@@ -25,9 +25,15 @@ pub(super) enum Step<'s> {
     Done,
     /// Its reply has gaps, for rows that are not in memory.
     Load(Load<'s>),
-    /// It has not begun. Its reply is the number that this gives, or else `OK`.
-    Barrier(BoxFuture<'s, Result<Option<i64>, Error>>),
+    /// It has not begun.
+    Barrier(BoxFuture<'s, Result<Reply, Error>>),
     Close,
+}
+
+pub(super) enum Reply {
+    Ok,
+    Integer(i128),
+    Nil,
 }
 
 pub(super) type Outcome<'s> = Result<Step<'s>, Failure>;
@@ -57,10 +63,10 @@ static COMMANDS: &[Command] = &[
     command("HGETALL", 1..=1, Access::Read, hash::hgetall),
     command("DEL", 1..=ANY, Access::Write, invalidate),
     command("UNLINK", 1..=ANY, Access::Write, invalidate),
-    command("SET", 2..=ANY, Access::Write, write),
-    command("HSET", 3..=ANY, Access::Write, write),
-    command("HINCRBY", 3..=3, Access::Write, write),
-    command("FB.DELETE", 1..=1, Access::Write, write),
+    command("SET", 2..=ANY, Access::Write, writes::set),
+    command("HSET", 3..=1 + 2 * hash::MAX_COLUMNS, Access::Write, writes::hset),
+    command("HINCRBY", 3..=3, Access::Write, writes::hincrby),
+    command("FB.DELETE", 1..=1, Access::Write, writes::delete),
     command("FB.CLEAR", 1..=1, Access::Write, clear),
     command("FB.SYNC", 0..=0, Access::Read, sync),
     command("FB.FLUSH", 0..=0, Access::Write, flush),
@@ -135,7 +141,7 @@ fn describe<'s>(_: &mut Session<'s>, arguments: Words<'_>, out: &mut Writer) -> 
 }
 
 fn acknowledged<'s>(operation: impl Future<Output = Result<(), Error>> + Send + 's) -> Outcome<'s> {
-    Ok(Step::Barrier(Box::pin(async { operation.await.map(|()| None) })))
+    Ok(Step::Barrier(Box::pin(async { operation.await.map(|()| Reply::Ok) })))
 }
 
 fn invalidate<'s>(session: &mut Session<'s>, keys: Words<'_>, _: &mut Writer) -> Outcome<'s> {
@@ -144,13 +150,8 @@ fn invalidate<'s>(session: &mut Session<'s>, keys: Words<'_>, _: &mut Writer) ->
     let keys = keys.collect::<Result<Vec<_>, _>>()?;
     Ok(Step::Barrier(Box::pin(async move {
         invalidate_many(&keys).await?;
-        Ok(Some(keys.len() as i64))
+        Ok(Reply::Integer(keys.len() as i128))
     })))
-}
-
-fn write<'s>(session: &mut Session<'s>, arguments: Words<'_>, _: &mut Writer) -> Outcome<'s> {
-    let (cache, _) = session.service.locate(arguments.get(0).unwrap_or_default())?;
-    Err(cache.read_only().into())
 }
 
 fn clear<'s>(session: &mut Session<'s>, arguments: Words<'_>, _: &mut Writer) -> Outcome<'s> {

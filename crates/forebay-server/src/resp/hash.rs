@@ -87,6 +87,12 @@ impl Selection {
     }
 }
 
+/// The value of a column that was written to, which may have been named in any letter case.
+pub(super) fn integer(row: &Json, name: &str) -> Option<i128> {
+    let columns = serde_json::Deserializer::from_slice(row.as_ref()).deserialize_map(Columns).ok()?;
+    columns.into_iter().find(|(column, _)| column.to_lowercase() == name.to_lowercase())?.1?.parse().ok()
+}
+
 type Column<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
 
 fn find<'a>(columns: &'a [Column<'_>], name: &[u8]) -> Result<Option<&'a str>, Failure> {

@@ -13,6 +13,7 @@ mod parser;
 mod reads;
 mod socket;
 mod writer;
+mod writes;
 
 use std::io;
 use std::ops::ControlFlow;
@@ -24,7 +25,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::commands::{Session, Step};
+use self::commands::{Reply, Session, Step};
 use self::parser::{Limits, Parser};
 use self::reads::Waiting;
 use self::socket::Socket;
@@ -106,8 +107,9 @@ impl<'s> Connection<'s> {
                 Step::Barrier(operation) => {
                     self.waiting.settle(&mut self.output, &mut self.socket).await?;
                     match operation.await {
-                        Ok(Some(count)) => self.output.integer(count),
-                        Ok(None) => self.output.ok(),
+                        Ok(Reply::Integer(count)) => self.output.integer(count),
+                        Ok(Reply::Nil) => self.output.bulk_or_nil(None::<&str>),
+                        Ok(Reply::Ok) => self.output.ok(),
                         Err(error) => self.output.failure(&error.into()),
                     }
                 }

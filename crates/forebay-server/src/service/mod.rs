@@ -4,6 +4,7 @@ mod batch;
 mod open;
 mod served;
 mod warm;
+mod write;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use forebay_sql::Database;
 pub(crate) use self::batch::{KEYS_AT_ONCE, MAX_BATCH_KEYS, check_reply_size, invalidate_many, read_many};
 use self::open::Given;
 pub(crate) use self::served::Served;
+pub(crate) use self::write::document;
 use crate::access::Tokens;
 use crate::config::{LeaderboardConfig, VisitorsConfig};
 
@@ -63,9 +65,9 @@ impl Service {
         self.forebay.sync().await
     }
 
-    /// Returns once acknowledged writes are in the database. No cache takes writes, so none is waiting.
+    /// Returns once acknowledged writes are in the database.
     pub(crate) async fn flush(&self) -> Result<(), Error> {
-        Ok(())
+        self.forebay.flush().await
     }
 
     /// Any name will do. One with no settings of its own takes those of `*`.

@@ -6,9 +6,10 @@ use foldhash::HashMap;
 use forebay::{Error, Forebay};
 use forebay_sql::{Database, Json, Rows};
 
+use super::write::Writing;
 use super::{Served, Service};
 use crate::access::Tokens;
-use crate::config::{CacheConfig, Config, Follow, Pin};
+use crate::config::{CacheConfig, Config, Follow, Pin, WriteMode};
 
 /// Calls a builder's method if the setting is given, so that the builder keeps its default otherwise.
 pub(super) trait Given: Sized {
@@ -90,9 +91,11 @@ async fn open_cache(
         Some(Pin::Hottest(count)) => Some(count),
         _ => None,
     };
+    let rows = rows(database, name, config).await?;
+    let writing = writing(&rows, config).await?;
     let cache = forebay
         .cache(name)
-        .source(rows(database, name, config).await?)
+        .source(rows)
         .given(config.ttl, |cache, span| cache.ttl(span))
         .given(config.jitter, |cache, share| cache.jitter(share))
         .given(config.memory_ttl, |cache, span| cache.memory_ttl(span))
@@ -101,9 +104,35 @@ async fn open_cache(
         .given(config.stale_if_error, |cache, span| cache.stale_if_error(span))
         .given(config.stale_while_revalidate, |cache, span| cache.stale_while_revalidate(span))
         .given(config.bloom, |cache, rate| cache.bloom(rate))
-        .given(hottest, |cache, count| cache.pin_hottest(count))
-        .build()?;
-    Ok(Served { cache, keyless: config.is_keyless(), holds_lists: config.many || config.is_keyless() })
+        .given(hottest, |cache, count| cache.pin_hottest(count));
+    let cache = match &writing {
+        None => cache.build()?,
+        Some(Writing { sink, behind: false }) => cache.write_through(sink.clone()).build()?,
+        Some(Writing { sink, behind: true }) => {
+            cache
+                .write_behind(sink.clone())
+                .given(config.durability, |cache, durability| cache.durability(durability))
+                .given(config.flush_every, |cache, span| cache.flush_every(span))
+                .given(config.max_batch, |cache, count| cache.max_batch(count.get()))
+                .given(config.max_queued, |cache, count| cache.max_queued(count.get()))
+                .build()
+                .await?
+        }
+    };
+    Ok(Served {
+        cache,
+        keyless: config.is_keyless(),
+        holds_lists: config.many || config.is_keyless(),
+        writing,
+    })
+}
+
+/// Checks the table and the counters. It changes nothing.
+pub(super) async fn writing(rows: &Rows<Json>, config: &CacheConfig) -> Result<Option<Writing>, Error> {
+    let Some(mode) = config.write else { return Ok(None) };
+    let counters: Vec<_> =
+        config.counters.iter().flat_map(|counters| &counters.0).map(String::as_str).collect();
+    Ok(Some(Writing { sink: rows.sink(&counters).await?, behind: mode == WriteMode::Behind }))
 }
 
 async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {

@@ -1,15 +1,17 @@
 //! One cache, as clients see it.
 
-use forebay::{Answer, Audit, Cache, Error, ErrorKind};
+use forebay::{Answer, Audit, Cache, Error};
 use forebay_sql::Json;
 
 use super::excerpt;
+use super::write::Writing;
 
 pub(crate) struct Served {
     pub(super) cache: Cache<String, Json>,
     /// It is a query with no key, and holds its one value under the empty key.
     pub(crate) keyless: bool,
     pub(crate) holds_lists: bool,
+    pub(super) writing: Option<Writing>,
 }
 
 impl Served {
@@ -61,12 +63,5 @@ impl Served {
     /// Compares every entry in Redis with the database, and repairs those that differ.
     pub(crate) async fn audit(&self, progress: impl FnMut(u64) + Send) -> Result<Audit, Error> {
         self.cache.audit(progress).await
-    }
-
-    /// The answer to a write.
-    pub(crate) fn read_only(&self) -> Error {
-        let message =
-            format!("the cache {:?} is read-only: change the row with SQL, and it follows", self.name());
-        Error::new(ErrorKind::ReadOnly, message)
     }
 }

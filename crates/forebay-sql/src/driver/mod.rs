@@ -4,6 +4,7 @@ mod mysql;
 mod mysql_value;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod transaction;
 mod url;
 
 use forebay::Error;
@@ -11,6 +12,7 @@ use forebay::Error;
 pub(crate) use self::mysql::{Flavor, Pool};
 #[cfg(feature = "sqlite")]
 pub(crate) use self::sqlite::Sqlite;
+pub(crate) use self::transaction::{Failure, Transaction};
 use crate::schema::Column;
 use crate::value::Value;
 

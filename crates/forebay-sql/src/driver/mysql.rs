@@ -5,6 +5,8 @@
 //!   has been killed, so abandoned statements cannot pile up.
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
+mod transaction;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+pub(super) use self::transaction::Transaction;
 use super::{ResultSet, mysql_value};
 use crate::schema::Column;
 use crate::value::Value;
@@ -26,10 +29,12 @@ const MAX_AGE: Duration = Duration::from_secs(300);
 const KILL_ATTEMPTS: u32 = 10;
 const KILL_PAUSE: Duration = Duration::from_secs(1);
 
-/// Overrides the server's defaults that would make a read stale, dirty, cut short or differently rendered.
+/// Overrides the server's defaults that would make a read stale, dirty, cut short or differently rendered, or
+/// let a write store something else than it was given.
 const SESSION: [&str; 2] = [
     "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', sql_select_limit = 18446744073709551615, \
-     group_concat_max_len = 16777216, sql_mode = REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')",
+     group_concat_max_len = 16777216, \
+     sql_mode = CONCAT('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,', REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', ''))",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
 const CLIENT_ADDRESS: &str = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = ?";
@@ -61,7 +66,7 @@ struct Thread {
 
 impl Pool {
     pub(super) async fn new(opts: Opts, max_connections: usize) -> Result<Self, Error> {
-        let opts: Opts = OptsBuilder::from_opts(opts).init(SESSION.to_vec()).into();
+        let opts: Opts = OptsBuilder::from_opts(opts).init(SESSION.to_vec()).client_found_rows(true).into();
         let permits = Arc::new(Semaphore::new(max_connections));
         let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle: Mutex::default() };
         let version = pool.select("SELECT VERSION()", Vec::new()).await?;
@@ -121,6 +126,17 @@ impl Pool {
         argument: &A,
         job: impl for<'a> Fn(&'a mut Conn, &'a A) -> BoxFuture<'a, mysql_async::Result<T>>,
     ) -> Result<T, Error> {
+        let (value, session, _permit) = self.take(argument, job).await?;
+        self.idle.lock().push(session);
+        Ok(value)
+    }
+
+    /// As [`read`](Self::read), and keeps the connection out of the pool.
+    async fn take<A: Sync, T>(
+        &self,
+        argument: &A,
+        job: impl for<'a> Fn(&'a mut Conn, &'a A) -> BoxFuture<'a, mysql_async::Result<T>>,
+    ) -> Result<(T, Session, OwnedSemaphorePermit), Error> {
         let mut permit = self.permits.clone().acquire_owned().await.map_err(Error::origin)?;
         let mut idle = self.take_idle();
         loop {
@@ -133,10 +149,7 @@ impl Pool {
             let outcome = job(&mut session.conn, argument).await;
             permit = running.finish();
             match outcome {
-                Ok(value) => {
-                    self.idle.lock().push(session);
-                    return Ok(value);
-                }
+                Ok(value) => return Ok((value, session, permit)),
                 Err(cause) if reused && is_disconnect(&cause) => self.idle.lock().clear(),
                 Err(cause) => {
                     if !is_disconnect(&cause) {

@@ -1,5 +1,7 @@
 //! A pool of SQLite connections, used on the runtime's blocking threads.
 
+mod transaction;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,6 +13,7 @@ use rusqlite::types::{Value as Stored, ValueRef};
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Semaphore;
 
+pub(super) use self::transaction::Transaction;
 use super::ResultSet;
 use crate::schema::{Column, ColumnType};
 use crate::value::Value;
@@ -103,12 +106,16 @@ impl Sqlite {
             idle.lock().push(connection);
             outcome
         });
-        outcome.await.map_err(Error::origin)?.map_err(|cause| match cause.sqlite_error_code() {
-            None | Some(rusqlite::ErrorCode::Unknown | rusqlite::ErrorCode::NotADatabase) => {
-                Error::config(format!("SQLite: {cause}"))
-            }
-            Some(_) => Error::origin(format!("SQLite failed: {cause}")),
-        })
+        outcome.await.map_err(Error::origin)?.map_err(failure)
+    }
+}
+
+fn failure(cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        None | Some(rusqlite::ErrorCode::Unknown | rusqlite::ErrorCode::NotADatabase) => {
+            Error::config(format!("SQLite: {cause}"))
+        }
+        Some(_) => Error::origin(format!("SQLite failed: {cause}")),
     }
 }
 

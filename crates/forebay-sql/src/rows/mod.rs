@@ -5,6 +5,7 @@ mod definition;
 mod load;
 mod plan;
 mod scan;
+mod target;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -14,7 +15,9 @@ use forebay::{BoxError, Changes, Error, ErrorKind, Key, Loaded, Naming, Page, So
 use serde::de::DeserializeOwned;
 
 pub use self::builder::RowsBuilder;
+pub(crate) use self::plan::Plan;
 use self::plan::Planner;
+pub(crate) use self::target::Target;
 use crate::Database;
 use crate::naming::Live;
 use crate::query::Syntax;
@@ -25,9 +28,9 @@ pub const MAX_LIST_ROWS: usize = 100_000;
 
 /// Loads rows as `V`, for keys of any type. It is made by [`Database::table`] or [`Database::query`].
 pub struct Rows<V> {
-    plan: Arc<Live<Planner>>,
+    pub(crate) plan: Arc<Live<Planner>>,
     shape: Arc<str>,
-    changes: Option<Changes>,
+    pub(crate) changes: Option<Changes>,
     value: PhantomData<fn() -> V>,
 }
 

@@ -4,15 +4,18 @@ use forebay::Error;
 
 use super::definition::{Definition, Draft, repeated};
 use super::scan::Scan;
+use super::target::Target;
 use crate::Database;
 use crate::naming::{Keys, Reader};
 use crate::query::{Catalog, Read, Syntax, Template, break_ties, reads, refuse_volatile};
 use crate::schema::{Column, ColumnType, list, same_name};
 use crate::value::Fields;
 
-pub(super) struct Plan {
-    pub(super) database: Database,
-    pub(super) keys: Keys,
+pub(crate) struct Plan {
+    pub(crate) database: Database,
+    pub(crate) keys: Keys,
+    /// What can be written, if anything.
+    pub(crate) target: Option<Target>,
     pub(super) template: Template,
     /// The columns of a statement's result, and which of them hold the key.
     pub(super) names: Vec<String>,
@@ -58,10 +61,13 @@ impl Plan {
             return Err(Error::config("the query has a LIMIT of its own: leave out `limit`"));
         }
         database.driver().describe(&template.batch(1, 1)).await?;
+        let writable = table.filter(|table| table.view.is_none() && !definition.many);
+        let shown = &names[..names.len() - hidden];
         Ok(Self {
             database: database.clone(),
+            target: writable.map(|table| Target::new(syntax, definition, table, shown)).transpose()?,
             scan: Scan::new(&query, &key_columns, &keys),
-            fields: Fields::new(names[..names.len() - hidden].to_vec()),
+            fields: Fields::new(shown.to_vec()),
             many: definition.many,
             limit: definition.limit.map(|limit| limit as usize),
             tables: catalog.tables(),
@@ -101,7 +107,7 @@ fn find_output(names: &[String], key: &str) -> Result<usize, Error> {
 }
 
 /// Plans again after the schema has changed.
-pub(super) struct Planner {
+pub(crate) struct Planner {
     pub(super) definition: Definition,
     /// What the cache was set up to follow.
     pub(super) followed: Vec<Read>,

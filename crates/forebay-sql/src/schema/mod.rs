@@ -134,7 +134,12 @@ impl TableInfo {
 
     /// Finds a column in any letter case, or fails with the names that there are.
     pub(crate) fn column(&self, name: &str) -> Result<&Column, Error> {
-        self.columns.iter().find(|column| same_name(&column.name, name)).ok_or_else(|| {
+        self.place(name).map(|place| &self.columns[place])
+    }
+
+    /// As [`column`](Self::column), and gives its index.
+    pub(crate) fn place(&self, name: &str) -> Result<usize, Error> {
+        self.columns.iter().position(|column| same_name(&column.name, name)).ok_or_else(|| {
             let names = list(self.columns.iter().map(|column| &column.name));
             Error::config(format!("the table {:?} has no column {name:?}; it has: {names}", self.name))
         })

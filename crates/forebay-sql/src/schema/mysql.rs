@@ -91,7 +91,7 @@ pub(super) async fn definitions(
 ) -> Result<ResultSet, Error> {
     let of_one = format!(
         ", (SELECT GROUP_CONCAT(COLUMN_NAME, ' ', COLUMN_TYPE, ' ', IFNULL(COLLATION_NAME, ''), ' ', COLUMN_KEY, \
-         ' ', IFNULL(EXTRA, '') ORDER BY ORDINAL_POSITION) FROM information_schema.COLUMNS {OF_TABLE}), \
+         ' ', IS_NULLABLE, ' ', IFNULL(EXTRA, '') ORDER BY ORDINAL_POSITION) FROM information_schema.COLUMNS {OF_TABLE}), \
          (SELECT MAX(VIEW_DEFINITION) FROM information_schema.VIEWS {OF_TABLE})"
     );
     let params = tables.iter().flat_map(|(schema, name)| [schema, name, schema, name]);

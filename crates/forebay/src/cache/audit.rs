@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::codec::shielded;
 use super::engine::Engine;
 use crate::fault::Fault;
+use crate::origin::admission::shielded;
 use crate::redis::{Layout, ScanCursor};
 use crate::tier::Value;
 use crate::tier::entry::Stored;
@@ -118,6 +118,8 @@ impl Engine {
             }
         }
         if !suspects.is_empty() {
+            // A write that was queued may not have been invalidated yet. A flush sees to that.
+            self.flush().await?;
             core.node.sync().await?;
             for ((ident, wrong), now) in suspects.iter().zip(wrong).zip(self.copies(&suspects).await?) {
                 if now.iter().any(|now| wrong.iter().any(|wrong| wrong.mark == now.mark)) {

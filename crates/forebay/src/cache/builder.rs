@@ -17,9 +17,11 @@ use super::host::{Host, Tenancy};
 use super::hot::Hot;
 use super::invalidator::Invalidator;
 use super::names::Names;
+use super::pending::WithPending;
 use super::policy::Policy;
 use super::stages::Stages;
 use super::typed::Cache;
+use super::writer::{Writer, Writes};
 use crate::clock::{self, millis};
 use crate::node::backlog::MAX_DELAY;
 use crate::node::set::Target;
@@ -58,6 +60,7 @@ pub struct CacheBuilder<K, V> {
     pinned_hottest: usize,
     audit_every: Duration,
     weigher: Option<Weigher>,
+    pub(super) writes: Option<Writes>,
     types: PhantomData<fn(K) -> V>,
 }
 
@@ -85,6 +88,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             pinned_hottest: 0,
             audit_every: Duration::from_secs(60),
             weigher: None,
+            writes: None,
             types: PhantomData,
             host,
         }
@@ -213,7 +217,9 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             return Err(Error::config(format!("the cache {:?}: {problem}", self.name)));
         }
         let (node, policy) = (Arc::clone(&self.host.node), self.policy());
-        let shape = format!("{:x}\0{}\0{}", super::shape::of::<V>(), self.version, self.source_shape);
+        let queued = self.is_queued();
+        let mut shape = format!("{:x}\0{}\0{}", super::shape::of::<V>(), self.version, self.source_shape);
+        shape.extend(queued.then_some("\0with pending writes"));
         let group = self.changes.first().map(|changes| changes.feed.id().to_owned());
         let audited = group.is_some() && self.source.is_some() && !self.audit_every.is_zero();
         let local = node.add(Traits {
@@ -224,7 +230,10 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             naming: self.naming,
             filtered: self.bloom.is_some(),
         })?;
-        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after));
+        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after, queued));
+        let writer = self.writes.map(|writes| Writer::new(writes, &node, &local)).transpose()?;
+        let behind = writer.as_ref().and_then(Writer::behind).cloned();
+        let source = self.source.map(|source| WithPending::over(source, behind.clone(), &local));
         let target: Arc<dyn Target> = invalidator.clone();
         let period = clock::duration(policy.missing_ttl.max(1)) / MISSING_QUOTA.get();
         let quota = Quota::with_period(period.min(Duration::from_secs(60))).expect("it is at least 20 ns");
@@ -237,13 +246,13 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             policy,
             shape: xxh3_64(shape.as_bytes()),
             codec: Codec::of::<V>(self.weigher),
-            source: self.source,
+            source,
             counters: Counters::new(),
             missing_quota: RateLimiter::direct(quota.allow_burst(MISSING_QUOTA)),
         });
         let (names, stages, hot) = (Names::new(&core), Stages::new(&core), Hot::new(self.pinned_hottest));
         let engine =
-            Arc::new(Engine { core, names, stages, hot, rejects: self.rejects, lister: self.lister });
+            Arc::new(Engine { core, names, stages, hot, rejects: self.rejects, lister: self.lister, writer });
 
         let (stop, upkeep) = (node.stop.child_token(), Arc::clone(&engine));
         let (bloom, audit_every) = (self.bloom, audited.then_some(self.audit_every));
@@ -252,9 +261,15 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             let audit = futures_util::future::OptionFuture::from(
                 audit_every.map(|every| upkeep.audit_samples(every)),
             );
-            tokio::join!(upkeep.tend_hot_keys(), upkeep.core.invalidator.repeat(), filter, audit);
+            let flush =
+                futures_util::future::OptionFuture::from(behind.as_deref().map(|behind| behind.tend()));
+            tokio::join!(upkeep.tend_hot_keys(), flush, upkeep.core.invalidator.repeat(), filter, audit);
         });
         Ok(Cache::new(Arc::clone(&engine), Tenancy::new(self.host, engine, group, stop.drop_guard())))
+    }
+
+    fn is_queued(&self) -> bool {
+        matches!(self.writes, Some(Writes::Behind(..)))
     }
 
     fn policy(&self) -> Policy {
@@ -294,6 +309,11 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             (sourced || self.pinned_hottest == 0, "pinning needs a source to reload from"),
             (self.pinned_hottest <= super::typed::MAX_PINNED, "at most 100,000 keys can be pinned"),
             (self.again_after <= MAX_DELAY, "invalidate_again_after must be at most an hour"),
+            (sourced || !self.is_queued(), "write-behind needs a source to lay pending writes over"),
+            (
+                self.host.node.fleet.is_some() || !self.is_queued(),
+                "write-behind keeps its queue in Redis, and none is set: give its URL as `redis`",
+            ),
             (one_feed, "its changes must all come from one database"),
             (
                 self.bloom.is_none_or(|rate| (1e-9..1.0).contains(&rate)),

@@ -116,9 +116,3 @@ impl<K: Key, S: Source<K, Value: Cacheable + PartialEq>> AnySource for Erased<K,
         typed::<S::Value>(one) == typed::<S::Value>(other)
     }
 }
-
-/// Turns a panic in the user's code into an error, so that a shared task survives it.
-pub(super) async fn shielded<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let outcome = std::panic::AssertUnwindSafe(call).catch_unwind().await;
-    outcome.unwrap_or_else(|_| Err(Error::origin("the source panicked")))
-}

@@ -10,7 +10,9 @@ use super::hot::Hot;
 use super::names::{Names, together};
 use super::read::NO_LOADER;
 use super::stages::Stages;
+use super::writer::Writer;
 use crate::node::set::Scope;
+use crate::origin::admission::shielded;
 use crate::origin::filter::Bits;
 use crate::stats::CacheStats;
 use crate::{Change, Error, MAX_LOAD_KEYS, Name, Page};
@@ -29,6 +31,7 @@ pub(super) struct Engine {
     pub(super) rejects: Option<Predicate>,
     /// Lists the keys in place of the source.
     pub(super) lister: Option<Lister>,
+    pub(super) writer: Option<Writer>,
 }
 
 impl Engine {
@@ -72,13 +75,23 @@ impl Engine {
         Ok(found)
     }
 
-    /// One page of the keys that exist.
+    /// One page of the keys that exist. Those in the write queue come first, since they leave it for the origin.
     pub(super) async fn scan(&self, cursor: Option<&str>) -> Result<Page<String>, Error> {
+        let queued = match self.behind() {
+            Some(behind) if cursor.is_none() => behind.keys_being_put().await?,
+            _ => Vec::new(),
+        };
+        let mut page = self.scan_origin(cursor).await?;
+        page.keys.extend(queued);
+        Ok(page)
+    }
+
+    async fn scan_origin(&self, cursor: Option<&str>) -> Result<Page<String>, Error> {
         if let Some(list) = &self.lister {
-            return Ok(Page { keys: super::codec::shielded(list()).await?, cursor: None });
+            return Ok(Page { keys: shielded(list()).await?, cursor: None });
         }
         let scan = self.core.source()?.scan(cursor, SCAN_PAGE);
-        self.core.admission.run(super::codec::shielded(scan)).await
+        self.core.admission.run(shielded(scan)).await
     }
 
     pub(super) fn stats(&self) -> CacheStats {
@@ -95,6 +108,7 @@ impl Engine {
                 .and_then(|filter| filter.with(local.generation(), Bits::bytes)),
             audited: counters.audited.load(Relaxed),
             audit_differences: counters.audit_differences.load(Relaxed),
+            writes: self.writer.as_ref().map(Writer::stats),
             hot_keys: self.hot.hottest(10),
         }
     }

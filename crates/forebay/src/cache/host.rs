@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::DropGuard;
 
 use super::engine::Engine;
+use crate::Error;
 use crate::node::Node;
 use crate::stats::Stats;
 
@@ -26,8 +28,16 @@ impl Host {
         Self { node, max_staleness, stale_if_error, engines: Mutex::default(), _stop: stop }
     }
 
+    fn engines(&self) -> Vec<Arc<Engine>> {
+        self.engines.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        join_all(self.engines().iter().map(|engine| engine.flush())).await.into_iter().collect()
+    }
+
     pub(crate) fn stats(&self) -> Stats {
-        let engines: Vec<_> = self.engines.lock().values().filter_map(Weak::upgrade).collect();
+        let engines = self.engines();
         Stats { caches: engines.iter().map(|engine| engine.stats()).collect(), ..self.node.stats() }
     }
 }

@@ -17,15 +17,17 @@ pub(super) struct Invalidator {
     node: Arc<Node>,
     local: Arc<Local>,
     again: Option<(Backlog, Duration)>,
+    queued: bool,
 }
 
 impl Invalidator {
-    pub(super) fn new(node: &Arc<Node>, local: &Arc<Local>, again_after: Duration) -> Self {
+    pub(super) fn new(node: &Arc<Node>, local: &Arc<Local>, again_after: Duration, queued: bool) -> Self {
         let backlog = || (Backlog::new(node, &format!("cache:{}", local.name)), again_after);
         Self {
             node: Arc::clone(node),
             local: Arc::clone(local),
             again: (!again_after.is_zero()).then(backlog),
+            queued,
         }
     }
 
@@ -64,6 +66,10 @@ impl Target for Invalidator {
 
     async fn apply(&self, change: Change, scope: Scope) -> Result<(), Error> {
         self.start(change, scope).await
+    }
+
+    fn changes_in_redis(&self) -> bool {
+        self.queued
     }
 
     fn prove(&self, time: Millis) {

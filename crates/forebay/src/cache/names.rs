@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
-use super::codec::shielded;
 use super::core::Core;
 use super::stages::MAX_QUEUED;
 use crate::batcher::{Batcher, Sizes, Work};
+use crate::origin::admission::shielded;
 use crate::tier::ident::Ident;
 use crate::{Error, MAX_KEY_BYTES, MAX_LOAD_KEYS, Name, NameBuffer, Named};
 

@@ -75,6 +75,8 @@ impl Engine {
     {
         let core = &*self.core;
         let at = core.moment();
+        // Only the source knows of pending writes.
+        loader.take_if(|_| self.behind().is_some());
         loop {
             let generation = core.local.generation();
             let ident = self.names.identify(spelling).await?;
@@ -100,7 +102,8 @@ impl Engine {
                 Outcome::Shared(cached) => (cached, Tier::Redis),
                 Outcome::Loaded(cached) => (cached, Tier::Database),
                 Outcome::Failed(error) => {
-                    return self.stale(generation, &ident, at).ok_or_else(|| error.clone());
+                    let stale = self.stale(generation, &ident, at).filter(|_| self.may_go_stale(Some(error)));
+                    return stale.ok_or_else(|| error.clone());
                 }
                 Outcome::Abandoned => continue,
             };
@@ -146,7 +149,11 @@ impl Engine {
             let cached = &entry.cached;
             let (from, reload) = if core.policy.may_serve(cached, at) {
                 (Tier::Memory, cached.expires <= at.now)
-            } else if breaker.is_open() && core.source.is_some() && core.policy.may_serve_stale(cached, at) {
+            } else if breaker.is_open()
+                && core.source.is_some()
+                && core.policy.may_serve_stale(cached, at)
+                && self.may_go_stale(None)
+            {
                 (Tier::Stale, breaker.trial_is_due())
             } else {
                 return None;

@@ -6,11 +6,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::oneshot;
 
-use super::codec::shielded;
 use super::core::{Access, Core};
 use super::load::{Errand, Held};
 use crate::batcher::{Batcher, Sizes, Work};
 use crate::clock;
+use crate::origin::admission::shielded;
 use crate::tier::entry::Stored;
 use crate::tier::flight::Outcome;
 use crate::tier::shared::{self, BATCH_BYTES};

@@ -34,6 +34,11 @@ pub(crate) trait Target: Send + Sync {
         self.apply(Change::All, scope).await
     }
 
+    /// Whether it has changes that only Redis knows of, so that a node which follows by itself can prove nothing.
+    fn changes_in_redis(&self) -> bool {
+        false
+    }
+
     /// Every change made before `time` has been applied.
     fn prove(&self, time: Millis);
 }
@@ -103,7 +108,9 @@ impl Set {
     }
 
     pub(super) fn answer(&self, ticket: u64, time: Millis) {
-        self.members.iter().for_each(|member| member.target.prove(time));
+        let alone = self.following.is_detached();
+        let proved = self.members.iter().filter(|member| !(alone && member.target.changes_in_redis()));
+        proved.for_each(|member| member.target.prove(time));
         self.answered.fetch_max(ticket, Release);
         self.following.fault.clear();
     }

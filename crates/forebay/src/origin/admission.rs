@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
@@ -43,7 +44,7 @@ impl Limits {
         Self { concurrency, timeout, permits: Arc::new(Semaphore::new(concurrency)), rate }
     }
 
-    async fn pace(&self) {
+    pub(crate) async fn pace(&self) {
         let Some(rate) = &self.rate else { return };
         while let Err(until) = rate.check() {
             tokio::time::sleep(until.wait_time_from(rate.clock().now())).await;
@@ -164,4 +165,10 @@ pub(crate) async fn step_aside<T>(read: impl Future<Output = T>) -> T {
         seat.state.lock().0 = permit;
     }
     output
+}
+
+/// Turns a panic in the user's code into an error, so that a shared task survives it.
+pub(crate) async fn shielded<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let outcome = std::panic::AssertUnwindSafe(call).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::origin("the source or the sink panicked")))
 }

@@ -5,4 +5,5 @@ mod breaker;
 pub(crate) mod feed;
 pub(crate) mod filter;
 pub(crate) mod naming;
+pub(crate) mod sink;
 pub(crate) mod source;

@@ -209,6 +209,6 @@ pub(crate) fn array(value: Value) -> Result<Vec<Value>, Error> {
     }
 }
 
-pub(super) fn unexpected() -> Error {
+pub(crate) fn unexpected() -> Error {
     Error::new(ErrorKind::Redis, "Redis gave a reply of an unexpected form")
 }

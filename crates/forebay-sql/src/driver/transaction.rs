@@ -1,0 +1,78 @@
+//! A transaction on either driver. One that is dropped is rolled back, and its connection closed.
+
+use forebay::{Error, ErrorKind};
+
+use super::Driver;
+use crate::value::Value;
+
+pub(crate) enum Transaction<'a> {
+    MySql(super::mysql::Transaction<'a>),
+    #[cfg(feature = "sqlite")]
+    Sqlite(super::sqlite::Transaction<'a>),
+}
+
+/// Why a statement failed.
+pub(crate) enum Failure {
+    /// A unique key is taken. The transaction goes on.
+    Duplicate(Error),
+    /// The transaction was rolled back, and may be run again.
+    Deadlock(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let (Failure::Duplicate(error) | Failure::Deadlock(error) | Failure::Other(error)) = failure;
+        error
+    }
+}
+
+pub(super) fn refused(reason: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Refused, format!("the database refused the write: {reason}"))
+}
+
+/// What a statement did.
+pub(crate) struct Done {
+    /// The rows that it matched, whether or not they changed.
+    pub(crate) matched: u64,
+    /// The first value that it returned, if that is an integer.
+    pub(crate) number: Option<i128>,
+}
+
+impl Driver {
+    pub(crate) async fn begin(&self) -> Result<Transaction<'_>, Error> {
+        Ok(match self {
+            Self::MySql(pool) => Transaction::MySql(pool.begin().await?),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(sqlite) => Transaction::Sqlite(sqlite.begin().await?),
+        })
+    }
+}
+
+impl Transaction<'_> {
+    pub(crate) async fn run(&mut self, sql: &str, params: Vec<Value>) -> Result<Done, Failure> {
+        match self {
+            Self::MySql(transaction) => transaction.run(sql, params).await,
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(transaction) => transaction.run(sql, params).await,
+        }
+    }
+
+    /// Commits if `outcome` is a success, and otherwise rolls back.
+    pub(crate) async fn end<T>(mut self, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        let ended = self.run(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }, Vec::new()).await;
+        match self {
+            _ if ended.is_err() => {}
+            Self::MySql(transaction) => transaction.release(),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(transaction) => transaction.release(),
+        }
+        outcome.and_then(|value| ended.map(|_| value))
+    }
+}
