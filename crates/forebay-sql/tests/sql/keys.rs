@@ -63,7 +63,12 @@ async fn numbers_keep_every_digit() {
     let (max, below) = ("18446744073709551615", "18446744073709551614");
     let expected = [(max, "1"), (below, "2"), ("-1", "missing"), ("18446744073709551616", "missing")];
     check(&fixture, "BIGINT UNSIGNED", &[max, below], &expected).await;
-    check(&fixture, "BIT(8)", &["49", "1"], &[("49", "1"), ("1", "2"), ("305", "missing")]).await;
+    check(&fixture, "BIT(1)", &["0", "1"], &[("0", "1"), ("1", "2"), ("49", "missing")]).await;
+    // Not through `check`, since MySQL's wider bits are refused in a derived table.
+    fixture
+        .run("CREATE TABLE bits (id INT, k BIT(8) PRIMARY KEY); INSERT INTO bits VALUES (1, 49), (2, 1)")
+        .await;
+    assert_eq!(ids(&fixture.table("bits").await.unwrap(), &[49, 1, 305]).await, ["1", "2", "missing"]);
     check(&fixture, "YEAR", &["2006"], &[("2006", "1"), ("6", "missing"), ("99999", "missing")]).await;
     let (a, b) = ("1234567890123456789012345678.01", "1234567890123456789012345678.02");
     let huge = "9".repeat(70);
