@@ -11,6 +11,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncCommands, ExistenceCheck, SetExpiry, SetOptions};
 
 use crate::harness::{Comparison, Operation, Plan, Sample, drive, shuffled};
+use crate::peers::{self, Peer, Setup};
 use crate::products::{self, Product};
 
 const ROWS: u64 = 60_000;
@@ -18,8 +19,11 @@ const TASKS: usize = 256;
 
 pub async fn run(plan: &Plan) -> Result<()> {
     let (redis, database) = (Redis::start(), MySql::start().database());
-    products::create(&database, ROWS).await?;
-    let keys: Arc<[u64]> = shuffled(ROWS).into();
+    let rows = plan.size(ROWS);
+    products::create(&database, rows).await?;
+    let keys: Arc<[u64]> = shuffled(rows).into();
+    let setup = Setup { entries: 2 * rows, ..Setup::new(&redis).database(&database) };
+    let peers = Peer::all(plan, &setup, [peers::RUEIDISASIDE, peers::JETCACHE]);
     let source = forebay_sql::Database::connect(&database.url()).await?;
     let recipe = Arc::new(LockRecipe::new(&redis.url(), &database.url()).await?);
 
@@ -29,21 +33,26 @@ pub async fn run(plan: &Plan) -> Result<()> {
             let forebay = Forebay::builder("bench").redis(redis.url()).connect().await?;
             let cache = forebay.cache("product").source(source.table::<Product>("product").await?).build()?;
             forebay.sync().await?;
-            let sample = counted(&database, &keys, &Arc::new(cache)).await;
+            let sample = counted(&database, drive(TASKS, &keys, &Arc::new(cache))).await;
             forebay.close().await;
             sample
         })
         .with("GET, lock, GET, SELECT, SET, DEL", || async {
             redis.run(&["FLUSHALL"]);
-            counted(&database, &keys, &recipe).await
+            counted(&database, drive(TASKS, &keys, &recipe)).await
+        })
+        .with_peers(&peers, |peer| async {
+            redis.run(&["FLUSHALL"]);
+            peer.open().await?;
+            counted(&database, peer.read(TASKS, &keys, false)).await
         })
         .run(plan)
         .await
 }
 
-async fn counted(database: &Database, keys: &Arc<[u64]>, read: &Arc<impl Operation<u64>>) -> Result<Sample> {
+async fn counted(database: &Database, round: impl Future<Output = Result<Sample>>) -> Result<Sample> {
     let before = products::selects(database).await;
-    let sample = drive(TASKS, keys, read).await?;
+    let sample = round.await?;
     Ok(sample.note(products::selects(database).await - before, "statements"))
 }
 

@@ -15,6 +15,7 @@ use redis::AsyncCommands;
 use tokio::task::JoinSet;
 
 use crate::harness::{Comparison, Plan, Sample, percentile, resident};
+use crate::peers::{self, Job, Peer, Setup};
 use crate::products::{self, Product};
 
 const ROWS: u64 = 1_000_000;
@@ -34,13 +35,17 @@ pub struct Backlog<'a> {
 
 pub async fn catch_up(plan: &Plan) -> Result<()> {
     let (redis, database) = (Redis::start(), MySql::with_args(&["--innodb-buffer-pool-size=1G"]).database());
-    products::create(&database, ROWS).await?;
+    let all = plan.size(ROWS);
+    products::create(&database, all).await?;
+    let setup = Setup::new(&redis).database(&database);
+    let peers = Peer::all(plan, &setup, [peers::GO_MYSQL, peers::BINLOG_CONNECTOR]);
     // Past 50,000 keys in one transaction Forebay clears the cache, so only the others compare deletes.
-    for (rows, each) in [(ROWS, 10_000), (100_000, 1), (ROWS, ROWS)] {
+    for (rows, each) in [(all, all / 100), (all / 10, 1), (all, all)] {
         let backlog = Backlog::write(&redis, &database, rows, each).await?;
         Comparison::new(format!("Catching up on {rows} updated rows, {each} to a transaction"))
             .with("Forebay", || backlog.with_forebay())
             .with("mysql_async rows() with pipelined DEL", || backlog.with_decoded_rows())
+            .with_peers(&peers, |peer| backlog.with_peer(peer))
             .run(plan)
             .await?;
     }
@@ -114,6 +119,17 @@ impl<'a> Backlog<'a> {
             }
         }
         Ok(self.sample(began))
+    }
+
+    async fn with_peer(&self, peer: &Peer) -> Result<Sample> {
+        let flavor = if self.database.flavor() == Flavor::MySql { "mysql" } else { "mariadb" };
+        let job = Job::Follow { flavor, file: &self.file, offset: self.offset, rows: self.rows };
+        // The peers delete a thousand keys at a time, so the last row's key shows that they got to the end.
+        let last = format!("product:{}", self.rows - 1);
+        self.redis.run(&["SET", &last, "old"]);
+        let sample = peer.ask(&job).await?.sample(self.rows);
+        ensure!(!self.redis.query::<bool>(&["EXISTS", &last]), "a key was not deleted");
+        Ok(sample.note(peer.resident().await?, "MB resident"))
     }
 
     pub fn sample(&self, began: Instant) -> Sample {

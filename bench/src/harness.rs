@@ -14,10 +14,21 @@ use tokio::task::JoinSet;
 pub struct Plan {
     /// Measured rounds, after one to warm up
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(default_value_if("quick", "true", "1"))]
     rounds: u16,
     /// Runs only the contenders and comparisons whose "title: name" contains this, for profiling
     #[arg(long, default_value = "")]
     only: String,
+    /// One round on little data, to see that the scenarios work. Its figures mean nothing
+    #[arg(long)]
+    pub quick: bool,
+}
+
+impl Plan {
+    /// How much to do, where a full run does `full`.
+    pub fn size(&self, full: u64) -> u64 {
+        if self.quick { full.div_ceil(100) } else { full }
+    }
 }
 
 /// One round of one contender.

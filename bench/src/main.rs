@@ -3,11 +3,19 @@
 mod cold;
 mod follower;
 mod harness;
+mod lock;
 mod memory;
+mod mix;
+mod peers;
 mod penetration;
 mod products;
+mod server;
 mod shared;
 mod storm;
+#[cfg(feature = "peers")]
+mod two_tier;
+
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 
@@ -23,6 +31,16 @@ enum Scenario {
     Redis,
     /// A miss in both
     Cold,
+    /// A shop's mix of reads and writes on two nodes
+    Mix,
+    /// A lock, with and without contention
+    Lock,
+    /// The server's GET and MGET
+    Resp,
+    /// The server's HTTP
+    Http,
+    /// The server's memory
+    Size,
     /// The follower catching up on the binlog
     CatchUp,
     /// From a commit to a fresh read on another node
@@ -45,13 +63,21 @@ struct Arguments {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> anyhow::Result<ExitCode> {
+    if let Ok(role) = std::env::var(server::ROLE) {
+        return server::play(&role).await;
+    }
     let Arguments { scenarios, plan } = Arguments::parse();
     for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
         match scenario {
             Scenario::Memory => memory::run(&plan).await?,
             Scenario::Redis => shared::run(&plan).await?,
             Scenario::Cold => cold::run(&plan).await?,
+            Scenario::Mix => mix::run(&plan).await?,
+            Scenario::Lock => lock::run(&plan).await?,
+            Scenario::Resp => server::resp(&plan).await?,
+            Scenario::Http => server::http(&plan).await?,
+            Scenario::Size => server::size(&plan).await?,
             Scenario::CatchUp => follower::catch_up(&plan).await?,
             Scenario::Freshness => follower::freshness().await?,
             Scenario::Expiry => storm::expiry().await?,
@@ -59,5 +85,5 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Penetration => penetration::run().await?,
         }
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use forebay::{BoxError, Cache, CacheBuilder, Forebay, Key, Loaded, Source};
-use forebay_testkit::Database;
+use forebay_testkit::{Database, Redis};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Opts, OptsBuilder, Pool, PoolConstraints, PoolOpts};
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,11 @@ impl Product {
         ]
     }
 
+    pub async fn restock(pool: &Pool, id: u64) -> Result<()> {
+        let update = "UPDATE product SET stock = stock + 1 WHERE id = ?";
+        Ok(pool.get_conn().await?.exec_drop(update, (id,)).await?)
+    }
+
     /// One statement for one row, as hand-written caches load.
     pub async fn select(pool: &Pool, id: u64) -> Result<Option<Self>> {
         let row = pool.get_conn().await?.exec_first("SELECT * FROM product WHERE id = ?", (id,)).await?;
@@ -89,7 +94,16 @@ pub fn pool(url: &str) -> Result<Pool> {
 
 /// How many `SELECT` statements the server has run, by its own count.
 pub async fn selects(database: &Database) -> f64 {
-    database.query::<(String, f64)>("SHOW GLOBAL STATUS LIKE 'Com_select'").await[0].1
+    status(database, "Com_select").await
+}
+
+pub async fn status(database: &Database, counter: &str) -> f64 {
+    database.query::<(String, f64)>(&format!("SHOW GLOBAL STATUS LIKE '{counter}'")).await[0].1
+}
+
+/// A number from Redis's `INFO`.
+pub fn info(redis: &Redis, field: &str) -> Result<f64> {
+    Ok(redis.info(field).with_context(|| format!("Redis's INFO has no {field}"))?.parse()?)
 }
 
 /// Makes up a product for any key, where the database is not what is measured.

@@ -10,6 +10,7 @@ use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
 
 use crate::harness::{Comparison, Operation, Plan, drive, shuffled};
+use crate::peers::{self, Peer, Setup};
 use crate::products::{Generated, Product};
 
 const KEYS: u64 = 300_000;
@@ -18,7 +19,7 @@ pub async fn run(plan: &Plan) -> Result<()> {
     let redis = Redis::start();
     let forebay = Forebay::builder("bench").redis(redis.url()).memory(1 << 20).connect().await?;
     let ours = Arc::new(forebay.cache("product").source(Generated).build()?);
-    let all = shuffled(KEYS);
+    let all = shuffled(plan.size(KEYS));
     ours.warm(&all).await?;
 
     let mut connection = redis::Client::open(redis.url())?.get_multiplexed_async_connection().await?;
@@ -27,8 +28,9 @@ pub async fn run(plan: &Plan) -> Result<()> {
         connection.mset::<_, _, ()>(&ids.iter().map(entry).collect::<Result<Vec<_>>>()?).await?;
     }
     let plain = Arc::new(Plain(connection));
+    let peers = Peer::all(plan, &Setup::new(&redis), [peers::RUEIDIS_GET, peers::LETTUCE]);
 
-    for (tasks, reads) in [(256, all.len()), (1, 20_000)] {
+    for (tasks, reads) in [(256, all.len()), (1, plan.size(20_000) as usize)] {
         let keys: Arc<[u64]> = all[..reads].into();
         let from_redis = || forebay.stats().caches[0].reads.redis as f64;
         Comparison::new(format!("Hit in Redis, {tasks} task(s)"))
@@ -38,6 +40,7 @@ pub async fn run(plan: &Plan) -> Result<()> {
                 Ok(sample.note((from_redis() - before) * 100.0 / reads as f64, "% from Redis"))
             })
             .with("redis-rs GET with serde_json", || drive(tasks, &keys, &plain))
+            .with_peers(&peers, |peer| peer.read(tasks, &keys, false))
             .run(plan)
             .await?;
     }
