@@ -107,9 +107,8 @@ impl<'a> Backlog<'a> {
             let event = stream.next().await.context("the binlog ended")??;
             let Some(EventData::RowsEvent(rows)) = event.read_data()? else { continue };
             for row in rows.rows(stream.get_tme(rows.table_id()).context("no table map")?) {
-                let Some(BinlogValue::Value(id)) = row?.1.and_then(|mut after| after.take(0)) else {
-                    continue;
-                };
+                let mut after = row?.1.context("an update has no new row")?;
+                let Some(BinlogValue::Value(id)) = after.take(0) else { continue };
                 deletes.del(format!("product:{}", mysql_async::from_value::<u64>(id))).ignore();
                 seen += 1;
             }
