@@ -54,7 +54,8 @@ pub(super) async fn before_following(session: &mut Session) -> Result<Barrier, F
 async fn essentials(session: &mut Session) -> Result<(Option<Barrier>, Vec<Finding>), Fault> {
     let mut findings = Vec::new();
     if !session.one::<bool>("SELECT @@log_bin").await? {
-        let fix = "set log_bin=binlog and binlog_format=ROW under [mysqld], remove skip-log-bin, and restart the server";
+        let fix = "set log_bin=binlog and binlog_format=ROW under [mysqld], remove skip-log-bin, and \
+                   restart the server";
         findings.push(Finding::fault("the binlog is off", fix));
     }
     findings.extend(role(session).await?);

@@ -76,7 +76,8 @@ impl Plan {
                         && (second[*index] != first[*index] || (partial && self.json_columns.contains(index)))
                 };
                 // A server logs only rows that changed, so where every column matters there is nothing to compare.
-                let counts = |take: &Take| take.updates.len() == rows.columns || take.updates.iter().any(changed);
+                let counts =
+                    |take: &Take| take.updates.len() == rows.columns || take.updates.iter().any(changed);
                 for take in takes.iter().filter(|take| counts(take)) {
                     take.add_key(|index| first[index], touched);
                     if take.key.iter().flatten().any(|(index, _)| changed(index)) {

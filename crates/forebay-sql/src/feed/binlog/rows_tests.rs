@@ -95,7 +95,7 @@ fn no_map_and_no_rows_make_the_walker_panic() {
         map.push(details);
         map.extend((0..details).map(|_| random.u8(..=most)));
         let Some(columns) = table_map::columns(Cursor(&map)) else { continue };
-        let digits = random.u8(..7);
+        let (digits, precision) = (random.u8(..7), random.u8(..=most));
         let speller = random.choice([
             Speller::Signed,
             Speller::Year,
@@ -106,7 +106,7 @@ fn no_map_and_no_rows_make_the_walker_panic() {
             Speller::Time(digits),
             Speller::DateTime(digits),
             Speller::Timestamp(digits),
-            Speller::Decimal { precision: random.u8(..=most), scale: digits },
+            Speller::Decimal { precision, scale: digits },
         ]);
         let plan = plan(&columns, vec![(0, speller.unwrap())], vec![0]);
         let images: Vec<u8> = (0..random.usize(..20)).map(|_| random.u8(..=most)).collect();
