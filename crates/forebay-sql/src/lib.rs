@@ -2,6 +2,7 @@
 
 mod database;
 mod driver;
+mod evict;
 mod feed;
 mod naming;
 mod query;

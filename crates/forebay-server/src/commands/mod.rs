@@ -113,6 +113,7 @@ impl ConfigFile {
                     .blame(&[], format!("`forebay {command}` works on Redis: set `redis` or FOREBAY_REDIS"))
             );
         }
+        config.evict.clear();
         for cache in config.caches.values_mut() {
             (cache.bloom, cache.pin) = (None, None);
         }

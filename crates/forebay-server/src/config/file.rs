@@ -54,10 +54,17 @@ impl File {
         let root = DeTable::parse(&self.text).ok();
         let mut table = root.as_ref().map(|root| root.get_ref());
         let mut offset = None;
-        for step in path {
+        let mut steps = path.iter();
+        while let Some(step) = steps.next() {
             let Some((key, value)) = table.and_then(|table| table.get_key_value(*step)) else { break };
             offset = Some(key.span().start);
             table = value.get_ref().as_table();
+            // In a list of sections, the next step is an index.
+            if let Some(item) =
+                value.get_ref().as_array().and_then(|list| list.get(steps.next()?.parse::<usize>().ok()?))
+            {
+                (offset, table) = (Some(item.span().start), item.get_ref().as_table());
+            }
         }
         self.place(offset)
     }
@@ -107,7 +114,9 @@ impl File {
 /// The innermost key whose value holds `offset`.
 fn key_at<'a>(table: &'a DeTable<'_>, offset: usize) -> Option<&'a str> {
     table.iter().find_map(|(key, value)| {
-        let inner = value.get_ref().as_table().and_then(|inner| key_at(inner, offset));
+        let items = value.get_ref().as_array().into_iter().flatten().chain([value]);
+        let inner =
+            items.filter_map(|item| item.get_ref().as_table()).find_map(|inner| key_at(inner, offset));
         inner.or(value.span().contains(&offset).then_some(key.get_ref()))
     })
 }

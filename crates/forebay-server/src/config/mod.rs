@@ -3,6 +3,7 @@
 //! A setting that is left out stays `None`, so that each default is stated once, where it is used.
 
 mod cache;
+mod evict;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use forebay::Error;
 use serde::Deserialize;
 
 pub(crate) use self::cache::{CacheConfig, Pin, WriteMode};
+pub(crate) use self::evict::{Encoding, EvictConfig};
 use self::file::File;
 pub(crate) use self::values::{Follow, parse_address, parse_duration};
 
@@ -53,6 +55,7 @@ pub struct Config {
     pub(crate) origin: OriginConfig,
     #[serde(rename = "cache")]
     pub(crate) caches: BTreeMap<String, CacheConfig>,
+    pub(crate) evict: Vec<EvictConfig>,
     #[serde(rename = "leaderboard")]
     pub(crate) leaderboards: BTreeMap<String, LeaderboardConfig>,
     pub(crate) visitors: VisitorsConfig,
@@ -139,12 +142,17 @@ impl Config {
                 "no database is named: set database = \"mysql://USER:PASSWORD@HOST:3306/NAME\", or FOREBAY_DATABASE",
             ));
         }
-        if self.caches.is_empty() {
+        if self.caches.is_empty() && self.evict.is_empty() {
             return Err(
-                self.blame(&[], "there is no cache: add a section named after a table, such as [cache.film]")
+                self.blame(&[], "there is no cache: add a section named after a table, such as [cache.film], or an [[evict]] rule")
             );
         }
         self.check_tokens()?;
+        for (index, rule) in self.evict.iter().enumerate() {
+            if let Some(problem) = rule.problem(self.redis.is_some()) {
+                return Err(self.blame(&["evict", &index.to_string()], problem));
+            }
+        }
         for (name, cache) in &self.caches {
             cache.check(name).map_err(|(key, problem)| self.blame(&["cache", name, key], problem))?;
             if cache.write == Some(WriteMode::Behind) && self.redis.is_none() {
@@ -188,6 +196,7 @@ impl Config {
         let place = place.map(|place| format!("{place}: ")).unwrap_or_default();
         match path {
             ["cache", name, ..] => Error::config(format!("{place}cache {name:?}: {problem}")),
+            ["evict", ..] => Error::config(format!("{place}evict rule: {problem}")),
             _ => Error::config(format!("{place}{problem}")),
         }
     }

@@ -79,6 +79,13 @@ pub(super) fn duration_or_forever<'de, D: Deserializer<'de>>(input: D) -> Settin
     .map(Some)
 }
 
+pub(super) fn templates<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    read(input, "a list of keys in quotes, such as [\"users::{id}\"]", |value| match value {
+        Value::String(key) => Some(vec![key]),
+        list => list.try_into().ok(),
+    })
+}
+
 pub(super) fn days<'de, D: Deserializer<'de>>(input: D) -> Setting<'de, u32, D> {
     const DAY: u64 = 24 * 3600;
     read(input, "a whole number of days up to 3660, such as \"90d\"", |value| {

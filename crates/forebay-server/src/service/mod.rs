@@ -1,6 +1,7 @@
 //! What the server can do, written once for both protocols and the command line.
 
 mod batch;
+mod evict;
 mod open;
 mod served;
 mod warm;
@@ -27,6 +28,7 @@ pub(crate) const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 pub(crate) struct Service {
     forebay: Forebay,
+    evictions: evict::Evictions,
     database: Database,
     caches: HashMap<Vec<u8>, Served>,
     leaderboards: BTreeMap<String, LeaderboardConfig>,
@@ -62,7 +64,7 @@ impl Service {
 
     /// Returns once this node has applied all that was committed before the call.
     pub(crate) async fn sync(&self) -> Result<(), Error> {
-        self.forebay.sync().await
+        tokio::try_join!(self.forebay.sync(), self.evictions.sync()).map(drop)
     }
 
     /// Returns once acknowledged writes are in the database.
@@ -84,7 +86,7 @@ impl Service {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        self.forebay.stats()
+        self.evictions.added_to(self.forebay.stats())
     }
 
     /// Whether warming is over. An outage does not undo this: it hits all nodes alike, and memory still serves.
@@ -93,7 +95,7 @@ impl Service {
     }
 
     pub(crate) async fn close(&self) {
-        self.forebay.close().await;
+        tokio::join!(self.forebay.close(), self.evictions.close());
     }
 
     #[cold]

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use forebay::{Error, Forebay};
 use forebay_sql::{Database, Json, Rows};
 
+use super::evict::Evictions;
 use super::write::Writing;
 use super::{Served, Service};
 use crate::access::Tokens;
@@ -27,7 +28,8 @@ impl Service {
     /// Connects, and builds the caches of a config that has been checked.
     pub(crate) async fn open(config: &Config) -> Result<Self, Error> {
         let database = open_database(config).await.map_err(|error| config.blame(&["database"], error))?;
-        let forebay = connect(config, config.namespace.as_deref().unwrap_or(database.name())).await?;
+        let namespace = config.namespace.as_deref().unwrap_or(database.name());
+        let forebay = connect(config, namespace).await?;
         let mut caches = HashMap::default();
         for (name, cache) in &config.caches {
             let served = open_cache(&forebay, &database, name, cache).await;
@@ -37,6 +39,7 @@ impl Service {
             );
         }
         Ok(Self {
+            evictions: Evictions::start(config, namespace, &forebay, &database).await?,
             forebay,
             database,
             caches,
@@ -67,8 +70,13 @@ async fn open_database(config: &Config) -> Result<Database, Error> {
 
 /// Starts the library with the node's settings.
 async fn connect(config: &Config, namespace: &str) -> Result<Forebay, Error> {
+    let node = settings(config, namespace).given(config.redis.as_deref(), |node, url| node.redis(url));
+    node.connect().await.map_err(|error| config.blame(&[], error))
+}
+
+/// The node's settings, but for its Redis.
+pub(super) fn settings(config: &Config, namespace: &str) -> forebay::Builder {
     Forebay::builder(namespace)
-        .given(config.redis.as_deref(), |node, url| node.redis(url))
         .given(config.redis_timeout, |node, span| node.redis_timeout(span))
         .given(config.memory, |node, bytes| node.memory(bytes))
         .given(config.max_staleness, |node, span| node.max_staleness(span))
@@ -76,9 +84,6 @@ async fn connect(config: &Config, namespace: &str) -> Result<Forebay, Error> {
         .given(config.origin.max_concurrency, |node, limit| node.max_concurrency(limit.get()))
         .given(config.origin.max_rate, |node, rate| node.max_rate(rate.get()))
         .given(config.origin.timeout, |node, span| node.timeout(span))
-        .connect()
-        .await
-        .map_err(|error| config.blame(&[], error))
 }
 
 async fn open_cache(

@@ -3,6 +3,7 @@
 mod clients;
 mod commands;
 mod demo;
+mod evict;
 mod extras;
 mod guards;
 mod http;

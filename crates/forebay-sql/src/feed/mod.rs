@@ -66,13 +66,23 @@ impl Database {
         table: &str,
         key: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Interest, Error> {
-        let (schema, table) = table.split_once('.').unwrap_or((self.schema(), table));
         let key: Vec<String> = key.into_iter().map(Into::into).collect();
+        for info in self.matching_tables(table).await? {
+            key.iter().try_for_each(|column| info.column(column).map(drop))?;
+        }
+        let (schema, table) = self.qualified(table);
+        Ok(Interest { schema: schema.to_owned(), table: table.to_owned(), key: Some(key), columns: None })
+    }
+
+    /// The table, which must be there and be no view; or all that match, if its name has a `*`.
+    pub(crate) async fn matching_tables(&self, table: &str) -> Result<Vec<schema::TableInfo>, Error> {
+        let (schema, table) = self.qualified(table);
         let mut names = vec![table.to_owned()];
         if table.contains('*') {
             names = schema::table_names(self, schema).await?;
             names.retain(|name| watch::matches(table, name));
         }
+        let mut tables = Vec::new();
         for name in &names {
             let info = schema::require(self, schema, name).await?;
             if info.view.is_some() && !table.contains('*') {
@@ -80,9 +90,13 @@ impl Database {
                     "{name:?} is a view, which has no rows to follow: name a table"
                 )));
             }
-            key.iter().try_for_each(|column| info.column(column).map(drop))?;
+            tables.push(info);
         }
-        Ok(Interest { schema: schema.to_owned(), table: table.to_owned(), key: Some(key), columns: None })
+        Ok(tables)
+    }
+
+    fn qualified<'a>(&'a self, table: &'a str) -> (&'a str, &'a str) {
+        table.split_once('.').unwrap_or((self.schema(), table))
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Collations(tokio::sync::Mutex<HashMap<(String, String), Arc<Co
 /// The names that one call learned, by collation and text. The memo could forget them before they are used.
 pub(super) type Told = HashMap<String, HashMap<String, Name>>;
 
-pub(super) struct Collation {
+pub(crate) struct Collation {
     name: String,
     rules: Rules,
 }

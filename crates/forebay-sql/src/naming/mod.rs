@@ -16,7 +16,7 @@ use forebay::{Error, Name, NameBuffer, Named, Naming, split_key};
 pub(crate) use self::collation::Collations;
 use self::collation::Told;
 pub(crate) use self::live::{Live, Reader};
-use self::part::Part;
+pub(crate) use self::part::Part;
 use crate::Database;
 use crate::driver::quote;
 use crate::schema::{self, Column};

@@ -14,7 +14,7 @@ use crate::value::Value;
 
 const MAX_DECIMAL_DIGITS: usize = 65;
 
-pub(super) enum Part {
+pub(crate) enum Part {
     Integer { unsigned: bool },
     Decimal { scale: usize },
     Text(Arc<Collation>),
@@ -25,7 +25,7 @@ pub(super) enum Part {
 }
 
 impl Part {
-    pub(super) async fn new(database: &Database, from: &str, column: &Column) -> Result<Self, Error> {
+    pub(crate) async fn new(database: &Database, from: &str, column: &Column) -> Result<Self, Error> {
         let mysql = !database.driver().is_sqlite();
         Ok(match column.kind {
             ColumnType::Integer => Self::Integer { unsigned: column.unsigned },
@@ -58,7 +58,7 @@ impl Part {
     }
 
     /// What stands for the value in a statement. Where it is not compared at once it must be `typed`.
-    pub(super) fn placeholder(&self, typed: bool) -> String {
+    pub(crate) fn placeholder(&self, typed: bool) -> String {
         let cast = |to: &str| format!("CAST(? AS {to})");
         match self {
             // Compared with text, a decimal would be rounded to a double.
@@ -133,7 +133,7 @@ impl Part {
     }
 
     /// The value to bind for a spelling that the column can hold.
-    pub(super) fn value(&self, text: &str) -> Result<Value, Error> {
+    pub(crate) fn value(&self, text: &str) -> Result<Value, Error> {
         match self {
             Self::Integer { unsigned } => integer(text, *unsigned),
             Self::Bytes => hex::decode(text).ok().map(Value::Bytes),

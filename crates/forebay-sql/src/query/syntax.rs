@@ -18,12 +18,18 @@ const MAX_SQL_BYTES: usize = 256 << 10;
 pub(crate) struct Syntax {
     pub(super) sqlite: bool,
     pub(super) mariadb: bool,
+    placeholders: bool,
 }
 
 impl Syntax {
     pub(crate) fn of(database: &Database) -> Self {
         let flavor = database.driver().mysql().map(Pool::flavor);
-        Self { sqlite: flavor.is_none(), mariadb: flavor == Some(Flavor::MariaDb) }
+        Self { sqlite: flavor.is_none(), mariadb: flavor == Some(Flavor::MariaDb), placeholders: false }
+    }
+
+    /// For SQL into which the caller has put a `?` for each value that it binds.
+    pub(crate) fn with_placeholders(self) -> Self {
+        Self { placeholders: true, ..self }
     }
 
     pub(crate) fn query(self, sql: &str) -> Result<Query, Error> {
@@ -74,7 +80,7 @@ impl Syntax {
         let unclear = |cause: ParserError| Error::config(format!("cannot understand {what}: {cause}"));
         let tokens = Tokenizer::new(self.dialect(), sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|cause| unclear(cause.into()))?;
-        if tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {
+        if !self.placeholders && tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {
             return Err(Error::config(format!(
                 "{what} has a placeholder: leave it out, and name the column in `key`"
             )));

@@ -1,6 +1,7 @@
 //! Tests against real MySQL, MariaDB and SQLite.
 
 mod connect;
+mod evict;
 mod feed;
 mod fixture;
 mod fresh;

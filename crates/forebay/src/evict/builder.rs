@@ -99,6 +99,9 @@ impl EvictBuilder {
     }
 
     /// Starts the rule. It runs until the handle is dropped.
+    ///
+    /// A rule that has never run begins at the head of its feed, a moment later. It has begun once
+    /// [`Forebay::sync`](crate::Forebay::sync) returns.
     pub async fn start(self) -> Result<Eviction, Error> {
         let rules = Arc::clone(&self.rules);
         let node = &rules.host.node;

@@ -67,11 +67,11 @@ impl Destination {
 
     /// Deletes the keys that match `glob` and are `wanted`, slowly enough that the application does not notice.
     pub(super) async fn sweep(&self, glob: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Result<u64, Error> {
+        let scanner = self.redis.lane(self.redis.timeout());
         let (mut cursor, mut deleted) = (ScanCursor::default(), 0);
         loop {
             let began = Instant::now();
-            let page =
-                self.redis.scan(glob, &mut cursor).await.inspect_err(|cause| self.fault.raise(cause))?;
+            let page = scanner.scan(glob, &mut cursor).await.inspect_err(|cause| self.fault.raise(cause))?;
             let Some(keys) = page else {
                 self.fault.clear();
                 return Ok(deleted);

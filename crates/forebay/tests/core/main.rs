@@ -1,5 +1,6 @@
 //! The library against real Redis servers.
 
+mod again;
 mod attributes;
 mod following;
 mod leaderboard;
