@@ -7,6 +7,7 @@ mod evict;
 mod extras;
 mod guards;
 mod http;
+mod interop;
 mod lifecycle;
 mod limits;
 mod lock;
