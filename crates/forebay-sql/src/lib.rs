@@ -21,3 +21,7 @@ pub use value::Json;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
 struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writes.md")]
+struct WritesPage;

@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod crashes;
 mod demo;
 mod evict;
 mod extras;
@@ -16,3 +17,4 @@ mod node;
 mod nodes;
 mod resp;
 mod shop;
+mod writes;

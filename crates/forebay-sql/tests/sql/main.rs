@@ -1,5 +1,6 @@
 //! Tests against real MySQL, MariaDB and SQLite.
 
+mod behind;
 mod connect;
 mod evict;
 mod feed;
@@ -10,4 +11,5 @@ mod lists;
 mod naming;
 mod queries;
 mod schema;
+mod through;
 mod values;

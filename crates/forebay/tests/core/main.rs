@@ -2,9 +2,12 @@
 
 mod again;
 mod attributes;
+mod behind;
+mod durability;
 mod following;
 mod leaderboard;
 mod leases;
+mod ledger;
 mod limits;
 mod lock;
 mod outages;
@@ -12,4 +15,5 @@ mod reading;
 mod schedules;
 mod shielding;
 mod shop;
+mod through;
 mod visitors;

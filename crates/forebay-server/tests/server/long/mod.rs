@@ -2,3 +2,4 @@
 
 mod failover;
 mod sakila;
+mod writes;

@@ -1,0 +1,183 @@
+//! Write-behind to a table.
+
+use std::time::Duration;
+
+use forebay::{Error, ErrorKind, Forebay, Sink, Write};
+use forebay_sql::{Json, RowsBuilder};
+use forebay_testkit::{MySql, Redis, eventually};
+use futures_util::future::try_join_all;
+use serde_json::json;
+
+use crate::fixture::{Fixture, load};
+use crate::through::{PATIENCE, Posts, assert_fails, document, get};
+
+const NEVER: Duration = Duration::from_secs(86_400);
+
+fn posts_table(name: &str) -> String {
+    format!(
+        "CREATE TABLE {name} (
+            id INT PRIMARY KEY, slug VARCHAR(8) UNIQUE, title VARCHAR(8) NOT NULL DEFAULT 'untitled',
+            price DECIMAL(6, 2), views BIGINT, likes INT, hidden INT NOT NULL DEFAULT 0);"
+    )
+}
+
+fn durable_redis() -> Redis {
+    Redis::with_args(&["--appendonly", "yes", "--appendfsync", "always"])
+}
+
+async fn node(
+    redis: &Redis,
+    rows: RowsBuilder<Json>,
+    flush_every: Duration,
+) -> Result<(Forebay, Posts), Error> {
+    let rows = rows.unfollowed().await?;
+    let forebay = Forebay::builder("blog").redis(redis.url()).redis_timeout(PATIENCE).timeout(PATIENCE);
+    let forebay = forebay.max_staleness(PATIENCE).connect().await?;
+    let sink = rows.sink(&["views", "likes"]).await?;
+    let posts =
+        forebay.cache("post").source(rows).write_behind(sink).flush_every(flush_every).build().await?;
+    Ok((forebay, posts))
+}
+
+fn random_write(random: &mut fastrand::Rng) -> Write {
+    let fields = [
+        json!({ "title": format!("t{}", random.u8(..)) }),
+        json!({ "title": format!("t{}", random.u8(..)) }),
+        json!({ "views": random.u8(..), "likes": null }),
+        json!({ "slug": format!("s{}", random.u8(..3)), "title": "slugged" }),
+        json!({ "price": random.u8(..) }),
+        json!({ "hidden": u8::from(random.u8(..4) == 0) }),
+    ];
+    let fields = document(&random.choice(fields).unwrap().to_string());
+    match random.u8(..10) {
+        0..3 => Write::Put(fields),
+        3..5 => Write::Update(fields),
+        5 => Write::Delete,
+        6 => Write::Increment(vec![("likes".into(), 1)]),
+        _ => Write::Increment(vec![("views".into(), random.i64(-9..10))]),
+    }
+}
+
+/// The model is a twin table, to which each write is made at once. Reads must match it at every step, and the
+/// writes that it refuses must be exactly those that are set aside.
+async fn check_against_a_twin(fixture: &Fixture, seed: u64) {
+    fixture.run("DELETE FROM post; DELETE FROM twin").await;
+    let (redis, mut random) = (durable_redis(), fastrand::Rng::with_seed(seed));
+    let table =
+        |name| if seed % 3 == 2 { fixture.table(name).filter("hidden = 0") } else { fixture.table(name) };
+    let every = if seed.is_multiple_of(2) { NEVER } else { Duration::from_millis(5) };
+    let nodes = [
+        node(&redis, table("post"), every).await.unwrap(),
+        node(&redis, table("post"), every).await.unwrap(),
+    ];
+    let twin = table("twin").unfollowed().await.unwrap();
+    let twin_sink = twin.sink(&["views", "likes"]).await.unwrap();
+
+    let mut refused = Vec::new();
+    for step in 0..150 {
+        let (key, write) = (random.u8(..5).to_string(), random_write(&mut random));
+        if twin_sink.write(&key, &write).await.is_err() {
+            refused.push((key.clone(), write.clone()));
+        }
+        nodes[random.usize(..2)].1.write(&key, write).await.unwrap();
+        if random.u8(..5) == 0 {
+            let ((forebay, posts), key) = (&nodes[random.usize(..2)], random.u8(..5).to_string());
+            eventually("a sync", || async { forebay.sync().await.is_ok() }).await;
+            assert_eq!(get(posts, &key).await, load(&twin, &[&key]).await[0], "seed {seed}, step {step}");
+        }
+    }
+    nodes[0].1.flush().await.unwrap();
+    let whole = async |name| load(&fixture.table(name).unfollowed().await.unwrap(), &[0, 1, 2, 3, 4]).await;
+    assert_eq!(whole("post").await, whole("twin").await, "seed {seed}");
+
+    let mut aside = Vec::new();
+    while let page =
+        nodes[1].1.set_aside(aside.last().map_or(0, |last: &forebay::SetAside| last.id)).await.unwrap()
+        && !page.is_empty()
+    {
+        aside.extend(page);
+    }
+    assert_eq!(aside.into_iter().map(|it| (it.key, it.write)).collect::<Vec<_>>(), refused, "seed {seed}");
+}
+
+async fn check_seeds(seeds: std::ops::Range<u64>) {
+    for fixture in Fixture::both(&(posts_table("post") + &posts_table("twin"))).await {
+        for seed in seeds.clone() {
+            check_against_a_twin(&fixture, seed).await;
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_writes_from_two_nodes_leave_and_show_what_they_would_in_order() {
+    check_seeds(0..4).await;
+}
+
+mod long {
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "long: more seeds"]
+    async fn random_writes_from_two_nodes() {
+        super::check_seeds(4..40).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn hot_increments_share_one_statement_and_are_read_without_a_flush() {
+    let mysql = MySql::start();
+    let rows: Vec<_> = (0..100).map(|id| format!("({id})")).collect();
+    let setup = format!("{} INSERT INTO post (id) VALUES {}", posts_table("post"), rows.join(","));
+    let (fixture, redis) = (Fixture::on(mysql.database(), &setup).await, durable_redis());
+    let (_forebay, posts) =
+        node(&redis, fixture.table("post").columns(["title", "views", "likes"]), NEVER).await.unwrap();
+    let log = mysql.log_statements().await;
+
+    let keys: Vec<_> = (0..3000).map(|number| (number % 100).to_string()).collect();
+    try_join_all(keys.iter().map(|key| posts.increment(key, "views", 1 << 53 | 1))).await.unwrap();
+    posts.increment("7", "likes", 1).await.unwrap();
+    let expected = format!(r#"{{"title":"untitled","views":{},"likes":1}}"#, 30 * (1_i64 << 53 | 1));
+    assert_eq!((get(&posts, "7").await, log.count("UPDATE").await), (expected.clone(), 0));
+
+    posts.flush().await.unwrap();
+    assert_eq!((get(&posts, "7").await, log.count("UPDATE").await), (expected.clone(), 1));
+    assert_eq!(get(&posts, "8").await, expected.replace(":1}", ":null}"));
+}
+
+#[tokio::test]
+async fn what_the_schema_shows_to_be_wrong_is_refused_before_it_is_queued() {
+    let setup =
+        posts_table("post") + "CREATE TABLE old (id INT PRIMARY KEY, views INT, likes INT) ENGINE = MyISAM";
+    let (fixture, redis) = (Fixture::mysql(&setup).await, durable_redis());
+    let (_forebay, posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
+    let cases = [
+        ("1", r#"{"title":"far too long"}"#, "at most 8 characters"),
+        ("1", r#"{"price":10000}"#, "at most 4 digits"),
+        ("1", r#"{"likes":2147483648}"#, "to 2147483647"),
+        ("2147483648", "{}", "to 2147483647"),
+    ];
+    for (key, row, part) in cases {
+        assert_fails(posts.write(key, Write::Put(document(row))).await, ErrorKind::Refused, part);
+    }
+    assert_fails(posts.update("1", &json!({ "nope": 1 })).await, ErrorKind::Invalid, "no column");
+    assert_eq!(redis.query::<Vec<String>>(&["KEYS", "*:q:*"]), [""; 0]);
+    assert_fails(node(&redis, fixture.table("old"), NEVER).await, ErrorKind::Config, "MyISAM");
+}
+
+#[tokio::test]
+async fn a_missing_table_delays_writes_and_a_dropped_column_sets_them_aside() {
+    let setup = posts_table("post") + "INSERT INTO post (id) VALUES (1)";
+    let (fixture, redis) = (Fixture::mysql(&setup).await, durable_redis());
+    let (forebay, posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
+    posts.update("1", &json!({ "price": 1 })).await.unwrap();
+    posts.increment("1", "views", 1).await.unwrap();
+    fixture.run("ALTER TABLE post DROP price, RENAME away").await;
+
+    let restore = async {
+        let failures = || forebay.stats().caches.remove(0).writes.unwrap().origin.failures;
+        eventually("a flush to fail", || async { failures() > 0 }).await;
+        fixture.run("RENAME TABLE away TO post").await;
+    };
+    tokio::join!(posts.flush(), restore).0.unwrap();
+    assert!(get(&posts, "1").await.contains(r#""views":1"#));
+    let aside = posts.set_aside(0).await.unwrap();
+    assert!(matches!(aside.as_slice(), [only] if only.reason.contains("no column \"price\"")), "{aside:?}");
+}
