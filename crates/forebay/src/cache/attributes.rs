@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::codec::{Cacheable, spelled};
 use super::put::Dirty;
 use super::typed::Cache;
+use crate::origin::admission::step_aside;
 use crate::tier::Value;
 use crate::{Error, Key, LoadError};
 
@@ -121,9 +122,15 @@ impl<K: Key, V: Cacheable> Cached<K, V> {
                     }
                     Ok::<_, E>(returned.to_stored())
                 };
-                tokio::select! {
-                    answer = cache.read_loading(spelling, load) => answer.map_err(LoadError::flatten)?.value,
-                    Ok(returned) = left => return Ok(returned),
+                let read = async {
+                    tokio::select! {
+                        answer = cache.read_loading(spelling, load) => Ok(answer),
+                        Ok(returned) = left => Err(returned),
+                    }
+                };
+                match step_aside(read).await {
+                    Ok(answer) => answer.map_err(LoadError::flatten)?.value,
+                    Err(returned) => return Ok(returned),
                 }
             }
         };

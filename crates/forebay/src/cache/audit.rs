@@ -110,7 +110,7 @@ impl Engine {
         let (mut suspects, mut wrong) = (Vec::new(), Vec::new());
         for ((ident, mut copies), truth) in held.into_iter().zip(truths) {
             copies.retain(|copy| {
-                !truth.as_ref().is_ok_and(|truth| self.agree(truth.as_ref(), copy.value.as_ref()))
+                truth.as_ref().is_ok_and(|truth| !self.agree(truth.as_ref(), copy.value.as_ref()))
             });
             if !copies.is_empty() {
                 suspects.push(ident.clone());

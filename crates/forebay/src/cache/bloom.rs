@@ -21,6 +21,8 @@ const FORMAT: u8 = 1;
 /// A filter never forgets a deleted key, so it is rebuilt now and then.
 const REBUILD_AFTER: Duration = Duration::from_secs(6 * 3600);
 const CHECK_EVERY: Duration = Duration::from_millis(200);
+/// After this many copies in a row that it cannot use, as from another build, a node scans for itself.
+const MAX_USELESS_COPIES: u32 = 3;
 const KEEPER_LEASE: Duration = Duration::from_secs(5);
 const COPY_LIFETIME: Duration = Duration::from_secs(600);
 const COPY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -65,19 +67,21 @@ impl Keeper<'_> {
 
     async fn keep_own(&self, copies: Option<&Copies<'_>>) {
         let local = &self.engine.core.local;
+        let mut useless_copies = 0;
         loop {
-            let _ = timeout(CHECK_EVERY, local.filter_shared.notified()).await;
-            match copies.filter(|copies| copies.link.is_up()) {
-                None => _ = self.build().await,
-                Some(copies) => {
-                    if let Ok(false) = self.adopt(copies).await {
-                        let _ = copies
-                            .link
-                            .log
-                            .append(&[Message::FilterWanted { cache: local.name.clone() }])
-                            .await;
-                    }
-                }
+            let shared = timeout(CHECK_EVERY, local.filter_shared.notified()).await.is_ok();
+            let Some(copies) =
+                copies.filter(|copies| copies.link.is_up() && useless_copies < MAX_USELESS_COPIES)
+            else {
+                self.build().await;
+                useless_copies = 0;
+                continue;
+            };
+            if let Ok(false) = self.adopt(copies).await {
+                useless_copies += u32::from(shared);
+                let _ = copies.link.log.append(&[Message::FilterWanted { cache: local.name.clone() }]).await;
+            } else {
+                useless_copies = 0;
             }
         }
     }

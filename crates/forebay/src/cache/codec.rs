@@ -1,6 +1,8 @@
 //! What the untyped engine needs to know of a cache's types.
 
+use std::fmt::Display;
 use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -30,10 +32,12 @@ impl Codec {
     pub(super) fn of<V: Cacheable>(weigher: Option<Weigher>) -> Self {
         Self {
             encode: |value| {
-                rmp_serde::to_vec_named(typed::<V>(value))
-                    .map_err(|cause| Error::invalid(format!("the value cannot be serialized: {cause}")))
+                let encoded = unpanicked(|| rmp_serde::to_vec_named(typed::<V>(value)));
+                let refusal =
+                    |cause: &dyn Display| Error::invalid(format!("the value cannot be serialized: {cause}"));
+                encoded.ok_or_else(|| refusal(&"it panicked"))?.map_err(|cause| refusal(&cause))
             },
-            decode: |bytes| Some(Arc::new(rmp_serde::from_slice::<V>(bytes).ok()?)),
+            decode: |bytes| unpanicked(|| Some(Arc::new(rmp_serde::from_slice::<V>(bytes).ok()?) as Value))?,
             inline_size: size_of::<V>(),
             weigher,
         }
@@ -41,12 +45,15 @@ impl Codec {
 
     /// The bytes that a value takes in memory. Its encoded length stands in for what it has on the heap.
     pub(super) fn weigh(&self, value: Option<&Value>, encoded: Option<&[u8]>) -> usize {
-        match (value, &self.weigher) {
-            (None, _) => 0,
-            (Some(value), Some(weigher)) => weigher(value),
-            (Some(_), None) => self.inline_size + encoded.map_or(0, <[u8]>::len),
-        }
+        let Some(value) = value else { return 0 };
+        let weighed = self.weigher.as_ref().and_then(|weigher| unpanicked(|| weigher(value)));
+        weighed.unwrap_or(self.inline_size + encoded.map_or(0, <[u8]>::len))
     }
+}
+
+/// One value that makes the user's code panic must not take its batch with it.
+fn unpanicked<T>(call: impl FnOnce() -> T) -> Option<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(call)).ok()
 }
 
 #[inline]

@@ -19,6 +19,8 @@ use crate::{Change, Error, MAX_LOAD_KEYS, Name, Page};
 
 /// The keys in one page of a scan.
 const SCAN_PAGE: usize = 10_000;
+/// A list of all the keys at once cannot keep to the timeout of one load.
+const LISTING_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(600);
 
 pub(super) type Predicate = Box<dyn Fn(&str) -> bool + Send + Sync>;
 pub(super) type Lister = Box<dyn Fn() -> BoxFuture<'static, Result<Vec<String>, Error>> + Send + Sync>;
@@ -64,7 +66,11 @@ impl Engine {
         self.core.source()?;
         // A follower may begin by clearing the cache, which would undo the work.
         if self.core.local.followed && self.core.local.proved() == crate::clock::NEVER {
-            self.core.node.sync().await?;
+            self.core
+                .node
+                .sync()
+                .await
+                .or_else(|error| if error.kind() == crate::ErrorKind::Redis { Ok(()) } else { Err(error) })?;
         }
         let mut found = 0;
         for spellings in spellings.chunks(MAX_LOAD_KEYS) {
@@ -88,7 +94,11 @@ impl Engine {
 
     async fn scan_origin(&self, cursor: Option<&str>) -> Result<Page<String>, Error> {
         if let Some(list) = &self.lister {
-            return Ok(Page { keys: shielded(list()).await?, cursor: None });
+            let listed = tokio::time::timeout(LISTING_TIMEOUT, shielded(list())).await;
+            let keys = listed.map_err(|_| {
+                Error::origin(format!("the keys were not listed within {LISTING_TIMEOUT:?}"))
+            })??;
+            return Ok(Page { keys, cursor: None });
         }
         let scan = self.core.source()?.scan(cursor, SCAN_PAGE);
         self.core.admission.run(shielded(scan)).await

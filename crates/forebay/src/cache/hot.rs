@@ -71,6 +71,7 @@ impl Engine {
     pub(super) async fn tend_hot_keys(&self) {
         let core = &*self.core;
         loop {
+            core.local.flights.abandon_older_than(core.longest_flight());
             let hits = core
                 .counters
                 .take_recent()

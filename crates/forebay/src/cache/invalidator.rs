@@ -46,6 +46,10 @@ impl Invalidator {
         }
     }
 
+    pub(super) fn repeats(&self) -> bool {
+        self.again.is_some()
+    }
+
     /// Makes the repeats, for as long as the cache lives.
     pub(super) async fn repeat(&self) {
         let Some((backlog, _)) = &self.again else { return };
@@ -74,5 +78,9 @@ impl Target for Invalidator {
 
     fn prove(&self, time: Millis) {
         self.local.prove(time);
+    }
+
+    fn disprove(&self, after: Millis) {
+        self.local.disprove(after);
     }
 }

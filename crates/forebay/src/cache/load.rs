@@ -140,6 +140,12 @@ impl Core {
             && clock::now() - errand.since < patience
     }
 
+    /// A wait for a lease, then for a batch and a turn, then the load, with three requests to Redis.
+    pub(super) fn longest_flight(&self) -> Millis {
+        let redis = self.node.fleet.as_ref().map_or(0, |fleet| 3 * clock::millis(fleet.link.timeout) + LEASE);
+        5 * clock::millis(self.admission.limits.timeout) + redis
+    }
+
     /// `at` is from before the claim was sent, so ages come out too high, never too low.
     fn revive_claimed(&self, entry: &[u8], witness: Witness, at: Moment) -> Option<(Cached, usize)> {
         let stored = Stored::decode(entry)?;

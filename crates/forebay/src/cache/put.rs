@@ -77,6 +77,10 @@ impl Engine {
 
     async fn reserve(&self, generation: u32, ident: &Ident) -> Option<Place> {
         let core = &*self.core;
+        // The value would be invalidated again in a moment.
+        if core.invalidator.repeats() {
+            return None;
+        }
         if core.node.fleet.is_none() {
             return Some(Place::Memory(core.local.flights.reserve(generation, ident.name())));
         }

@@ -74,9 +74,9 @@ impl Engine {
         L: Future<Output = Result<Option<Value>, Error>>,
     {
         let core = &*self.core;
-        let at = core.moment();
         // Only the source knows of pending writes.
         loader.take_if(|_| self.behind().is_some());
+        let (at, borrowed) = (core.moment(), loader.is_some());
         loop {
             let generation = core.local.generation();
             let ident = self.names.identify(spelling).await?;
@@ -104,6 +104,11 @@ impl Engine {
                 Outcome::Failed(error) => {
                     let stale = self.stale(generation, &ident, at).filter(|_| self.may_go_stale(Some(error)));
                     return stale.ok_or_else(|| error.clone());
+                }
+                Outcome::Abandoned if borrowed && loader.is_none() => {
+                    return Err(Error::origin(
+                        "the read was left unpolled for so long that others took it over",
+                    ));
                 }
                 Outcome::Abandoned => continue,
             };
@@ -133,7 +138,8 @@ impl Engine {
         loop {
             let (claimed, mut held) = core.claim(vec![errand]).boxed().await;
             if let Some(loader) = loader.take_if(|_| !claimed.is_empty()) {
-                let fetched = core.load(&claimed, async { Ok(vec![Ok(loader.await?)]) }).await;
+                // Its error may be about this key alone, such as "not found", so only a timeout counts as an outage.
+                let fetched = core.load(&claimed, async { Ok(vec![loader.await]) }).await;
                 return core.fill(claimed, fetched).boxed().await;
             }
             let Some(held) = held.pop() else { return };
@@ -170,9 +176,13 @@ impl Engine {
     fn filtered(&self, generation: u32, ident: &Ident, at: Moment) -> Option<Untyped> {
         let core = &*self.core;
         let filter = core.local.filter.as_ref().filter(|_| core.policy.is_in_step(at));
-        let denied = filter.is_some_and(|filter| filter.denies(generation, ident.name()))
-            || self.rejects.as_ref().is_some_and(|rejects| rejects(ident.spelling()));
+        let denied =
+            filter.is_some_and(|filter| filter.denies(generation, ident.name())) || self.is_rejected(ident);
         denied.then_some(Answer { value: None, from: Tier::Filter })
+    }
+
+    fn is_rejected(&self, ident: &Ident) -> bool {
+        self.rejects.as_ref().is_some_and(|rejects| rejects(ident.spelling()))
     }
 
     fn stale(&self, generation: u32, ident: &Ident, at: Moment) -> Option<Untyped> {
@@ -184,7 +194,9 @@ impl Engine {
 
     /// Reloads a key in the background, unless it has a flight, or Redis has it with more than `margin` left.
     pub(super) fn refresh(&self, generation: u32, ident: &Ident, margin: Millis) {
-        if let (_, Role::Lead(duty)) = self.core.local.flights.join(generation, ident) {
+        if !self.is_rejected(ident)
+            && let (_, Role::Lead(duty)) = self.core.local.flights.join(generation, ident)
+        {
             self.stages.launch(Errand::new(duty, margin), OnMiss::Source);
         }
     }

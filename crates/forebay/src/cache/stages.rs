@@ -92,6 +92,8 @@ impl Lookups {
             batch.iter().map(|(errand, _)| core.local.redis_key(errand.duty.flight.ident.name())).collect();
         let Ok(entries) = shared::get(&link.redis, &keys).await else {
             link.suspect();
+            // The reply may have been too large to come in time.
+            *largest = 4 * BATCH_BYTES / batch.len();
             return batch;
         };
         let mut missed = Vec::new();

@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::link::Link;
 use crate::batcher::{Batcher, Sizes, Work, runs};
+use crate::clock;
 use crate::tier::local::Local;
 use crate::tier::message::Message;
 use crate::tier::shared;
@@ -109,6 +110,10 @@ impl Deliveries {
         let sends: Vec<_> = taken
             .into_values()
             .map(|(cache, names)| {
+                if names.is_none() {
+                    // The old epoch must not be used between the delivery and its coming back through the log.
+                    cache.distrust();
+                }
                 self.send(&cache, names.map_or(Change::All, |names| Change::Names(Vec::from_iter(names))))
             })
             .collect();
@@ -133,15 +138,16 @@ impl Courier {
     async fn deliver(&self, jobs: &[Job]) -> Result<(), Error> {
         let (mut keys, mut changed, mut cleared) = (Vec::new(), HashMap::default(), HashSet::default());
         for Job { cache, change, stored, .. } in jobs {
+            cache.sent_at.store(clock::now(), SeqCst);
             match change {
                 Change::All => _ = cleared.insert(&cache.name),
                 Change::Names(names) => {
                     keys.extend(names.iter().filter(|_| !stored).map(|name| cache.redis_key(name)));
-                    changed.entry(&cache.name).or_insert_with(Vec::new).extend_from_slice(names);
+                    changed.entry((cache.id, &cache.name)).or_insert_with(Vec::new).extend_from_slice(names);
                 }
             }
         }
-        let Link { redis, log, node, .. } = &*self.link;
+        let Link { redis, log, unconfirmed, .. } = &*self.link;
         let before = redis.view();
         shared::delete(redis, &keys).await?;
         // Readers repeat the deletes if they see other primaries than these. No reader sees the view 0.
@@ -151,16 +157,18 @@ impl Courier {
             epoch: fastrand::u64(..),
             cleared: true,
         });
-        let changes = changed.iter().flat_map(|(&cache, names)| {
-            runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(|names| Message::Changed {
-                node: *node,
+        let changes = changed.iter().flat_map(|(&(sender, cache), names)| {
+            runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(move |names| Message::Changed {
+                sender,
                 view,
                 cache: cache.clone(),
                 names: names.to_vec(),
             })
         });
         let messages: Vec<Message> = clears.chain(changes).collect();
-        log.append(&messages).await
+        log.append(&messages).await?;
+        // It may have gone to a primary that has been replaced, and whose log nobody reads.
+        unconfirmed.lock().clone().map_or(Ok(()), Err)
     }
 
     fn finish(&self, job: Job, outcome: &Result<(), Error>) {
@@ -173,7 +181,7 @@ impl Courier {
         }
         let _ = job.done.send(outcome.clone().map_err(|cause| {
             let message =
-                "the invalidation holds on this node, but has not reached Redis and will be retried";
+                "the invalidation holds on this node, but may not have reached the others and will be retried";
             Error::new(ErrorKind::Redis, format!("{message}: {cause}"))
         }));
     }

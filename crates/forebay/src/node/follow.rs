@@ -12,7 +12,7 @@ use super::checkpoint::Checkpoint;
 use super::set::{Following, Scope, Set};
 use super::{Fleet, Node};
 use crate::tier::message::Message;
-use crate::{Batch, Error, Tail, Watched};
+use crate::{Batch, Error, Tail, Watched, clock};
 
 /// Caches are often built one after another. This lets the set settle before it is followed.
 const SETTLE: Duration = Duration::from_millis(5);
@@ -44,13 +44,36 @@ impl Node {
                 fleet.link.until_up(false).await;
                 detached.store(true, Release);
             }
+            let return_to_fleet = async {
+                loop {
+                    tokio::select! {
+                        () = self.follow_alone(set) => {}
+                        () = fresh_echo() => {}
+                    }
+                    tokio::select! {
+                        () = fresh_echo() => return,
+                        () = fleet.link.until_up(false) => {}
+                    }
+                }
+            };
             tokio::select! {
-                () = self.follow_alone(set) => {}
-                () = fresh_echo() => {}
+                () = return_to_fleet => {}
+                () = self.until_nobody_follows(fleet, set) => set.fall_back_on_echoes(),
             }
-            tokio::select! {
-                () = fresh_echo() => detached.store(false, Release),
-                () = fleet.link.until_up(false) => {}
+            detached.store(false, Release);
+        }
+    }
+
+    /// Redis is up, and the feed has been silent for so long that every cache is out of step. Leases and young entries
+    /// in Redis are then of more use than this node's own progress.
+    async fn until_nobody_follows(&self, fleet: &Fleet, set: &Set) {
+        loop {
+            fleet.link.until_up(true).await;
+            let bound = self.locals().iter().map(|cache| cache.max_staleness).max().unwrap_or(0);
+            let since = clock::now();
+            sleep(clock::duration(bound) + PAUSE).await;
+            if fleet.link.is_up() && set.following.stepped_at.load(Acquire) < since {
+                return;
             }
         }
     }
@@ -62,6 +85,7 @@ impl Node {
             loop {
                 let (position, answer) = reader.step().await?;
                 *set.following.heard.lock() = Some(set.checkpoint(position));
+                set.following.stepped_at.store(clock::now(), Release);
                 if let Some(ticket) = answer {
                     set.answer(ticket, self.tickets.time(ticket));
                     self.tickets.progressed();

@@ -27,6 +27,8 @@ pub(crate) struct Link {
     pub(crate) node: u64,
     /// The last entry of the log that has been applied.
     pub(crate) cursor: Mutex<Option<Place>>,
+    /// Why the last check could not make sure of who the primaries are.
+    pub(super) unconfirmed: Mutex<Option<Error>>,
     /// Asks the prober to check Redis now.
     pub(super) suspicion: Notify,
     pub(super) fault: Fault,
@@ -42,6 +44,7 @@ impl Link {
             timeout,
             node: fastrand::u64(..),
             cursor: Mutex::new(None),
+            unconfirmed: Mutex::new(None),
             suspicion: Notify::new(),
             fault: Fault::new("Redis"),
             working: watch::Sender::new([false; 2]),

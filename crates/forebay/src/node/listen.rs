@@ -4,17 +4,20 @@
 //! is every invalidation that it vouches for.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use super::link::Part;
 use super::{Fleet, Node};
+use crate::clock::Millis;
 use crate::tier::log::Item;
 use crate::tier::message::{Message, Place};
 use crate::tier::shared;
 use crate::{Change, Error, Name};
 
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long sentinels or cluster nodes may still name the old primary after a promotion.
+const FAILOVER_UNSEEN: Millis = 60_000;
 /// Past this many unanswered probes, every other one is forgotten. That only delays a proof.
 const MAX_PROBES: usize = 8192;
 
@@ -43,7 +46,11 @@ impl Node {
     async fn read_log(&self, fleet: &Fleet, current: &mut Option<Run>) -> Result<(), Error> {
         let link = &fleet.link;
         let (head, primary) = link.log.head().await?;
-        current.take_if(|run| run.cursor.incarnation != head.incarnation || run.cursor.number > head.number);
+        let ended = current
+            .take_if(|run| run.cursor.incarnation != head.incarnation || run.cursor.number > head.number);
+        if let Some(ended) = ended.filter(|ended| ended.primary != primary) {
+            self.clear_what_was_sent(fleet, &ended);
+        }
         let run = current.get_or_insert_with(|| self.begin_run(fleet, head));
         run.primary = primary;
         link.report(Part::Listener, Ok(()));
@@ -74,6 +81,16 @@ impl Node {
         }
     }
 
+    /// R8: the log's primary was replaced, and may have gone on taking this node's invalidations while other nodes
+    /// filled its successor. Those were in its log alone, so their caches are cleared.
+    fn clear_what_was_sent(&self, fleet: &Fleet, ended: &Run) {
+        let checked = ended.probes.back().map_or(0, |&(.., checked)| checked);
+        let since = self.tickets.time(checked) - FAILOVER_UNSEEN;
+        for cache in self.locals().iter().filter(|cache| cache.sent_at.load(Acquire) > since) {
+            drop(fleet.deliveries.send(cache, Change::All));
+        }
+    }
+
     fn begin_run(&self, fleet: &Fleet, head: Place) -> Run {
         *fleet.link.cursor.lock() = Some(head);
         self.locals().iter().for_each(|cache| cache.distrust());
@@ -82,17 +99,16 @@ impl Node {
     }
 
     async fn apply(&self, fleet: &Fleet, run: &mut Run, place: Place, message: Message) -> Result<(), Error> {
-        let own = fleet.link.node;
         match message {
             Message::Changed { view, cache, names, .. } if view != run.view => {
                 self.delete(fleet, &cache, names).await?
             }
-            // The sender drops its own memory. Its filter must not lag the cursor, though: it may be shared.
-            Message::Changed { node, cache, names, .. } if node == own => {
-                self.with(&cache, |cache| cache.learn(&names))
-            }
-            Message::Changed { cache, names, .. } => {
-                self.with(&cache, |cache| cache.forget(&Change::Names(names)))
+            Message::Changed { sender, cache, names, .. } => {
+                self.with(&cache, |cache| match sender == cache.id {
+                    // The sender drops its own memory. Its filter must not lag the cursor, though: it may be shared.
+                    true => cache.learn(&names),
+                    false => cache.forget(&Change::Names(names)),
+                })
             }
             Message::Epoch { cache, epoch, cleared } => {
                 self.with(&cache, |cache| cache.adopt(epoch, cleared))
@@ -104,7 +120,7 @@ impl Node {
             }
             Message::Probe { node, ticket, checked } => {
                 fleet.asks.ask(place);
-                if node == own {
+                if node == fleet.link.node {
                     run.remember(place, ticket, checked);
                     let time = self.tickets.time(checked);
                     self.locals().iter().filter(|cache| !cache.followed).for_each(|cache| cache.prove(time));

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checkpoint::Checkpoint;
-use crate::clock::Millis;
+use crate::clock::{Millis, NEVER};
 use crate::fault::Fault;
 use crate::{Change, Changes, Error};
 
@@ -41,6 +41,9 @@ pub(crate) trait Target: Send + Sync {
 
     /// Every change made before `time` has been applied.
     fn prove(&self, time: Millis);
+
+    /// Takes back the proofs of times after this one.
+    fn disprove(&self, _after: Millis) {}
 }
 
 #[derive(Clone)]
@@ -64,6 +67,9 @@ pub(crate) struct Following {
     pub(super) heard: Mutex<Option<Checkpoint>>,
     pub(super) echoed: Mutex<Option<Checkpoint>>,
     pub(super) detached: AtomicBool,
+    /// What the last echo proved, and when this node last applied a batch by itself.
+    pub(super) echo_time: AtomicI64,
+    pub(super) stepped_at: AtomicI64,
 }
 
 impl Following {
@@ -74,6 +80,8 @@ impl Following {
             heard: Mutex::default(),
             echoed: Mutex::default(),
             detached: false.into(),
+            echo_time: NEVER.into(),
+            stepped_at: NEVER.into(),
         }
     }
 
@@ -120,6 +128,14 @@ impl Set {
         *self.following.heard.lock() = Some(checkpoint.clone());
         *self.following.echoed.lock() = Some(checkpoint);
         self.answer(ticket, time);
+        self.following.echo_time.fetch_max(time, Release);
         self.echo.fetch_max(ticket, Release);
+    }
+
+    /// Forgets what this node learned by itself, so that its proof holds for the entries in Redis again.
+    pub(super) fn fall_back_on_echoes(&self) {
+        let (echoed, time) = (self.following.echoed.lock().clone(), self.following.echo_time.load(Acquire));
+        *self.following.heard.lock() = echoed;
+        self.members.iter().for_each(|member| member.target.disprove(time));
     }
 }

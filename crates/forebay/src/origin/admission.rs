@@ -4,9 +4,12 @@
 //! each has. A loader that waits for another cache gives its permit back meanwhile, or nested loads could hold every
 //! permit and wait for each other.
 
+use std::future::poll_fn;
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -82,9 +85,10 @@ impl Admission {
     pub(crate) async fn run<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         self.breaker.admit()?;
         let permit = self.enter().await.ok_or_else(|| self.shed())?;
-        let seat = Seat { permits: Arc::clone(&self.limits.permits), state: Mutex::new((Some(permit), 0)) };
+        let seat =
+            Seat { permits: Arc::clone(&self.limits.permits), permit: Some(permit).into(), away: 0.into() };
         let (began, limit) = (Instant::now(), self.limits.timeout);
-        let outcome = timeout(limit, SEAT.scope(Arc::new(seat), call)).await.unwrap_or_else(|_| {
+        let outcome = timeout(limit, Arc::new(seat).run(call)).await.unwrap_or_else(|_| {
             Err(Error::origin(format!("the origin did not answer within its timeout of {limit:?}")))
         });
         self.record(began.elapsed(), outcome.as_ref().err());
@@ -137,32 +141,54 @@ tokio::task_local! {
     static SEAT: Arc<Seat>;
 }
 
-/// The permit of a running loader, and the number of nested reads that it is waiting for.
+/// A running loader's place among those that the limit allows.
 struct Seat {
     permits: Arc<Semaphore>,
-    state: Mutex<(Option<OwnedSemaphorePermit>, usize)>,
+    permit: Mutex<Option<OwnedSemaphorePermit>>,
+    /// How many nested reads it is waiting for.
+    away: AtomicUsize,
+}
+
+impl Seat {
+    /// Polls `call` only with the permit, or while it waits for a nested read.
+    async fn run<T>(self: Arc<Self>, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(SEAT.scope(Arc::clone(&self), call));
+        loop {
+            let step = poll_fn(|context| match call.as_mut().poll(context) {
+                Poll::Pending if !self.is_owed() => Poll::Pending,
+                step => Poll::Ready(step),
+            });
+            if let Poll::Ready(output) = step.await {
+                return output;
+            }
+            let permit = Arc::clone(&self.permits).acquire_owned().await.ok();
+            *self.permit.lock() = permit;
+        }
+    }
+
+    fn is_owed(&self) -> bool {
+        self.away.load(Relaxed) == 0 && self.permit.lock().is_none()
+    }
 }
 
 /// Awaits `read`. If the caller is a loader, its permit is free for others meanwhile.
 pub(crate) async fn step_aside<T>(read: impl Future<Output = T>) -> T {
-    struct Away<'a>(&'a Seat);
-    impl Drop for Away<'_> {
+    struct Away(Arc<Seat>);
+    impl Drop for Away {
         fn drop(&mut self) {
-            self.0.state.lock().1 -= 1;
+            self.0.away.fetch_sub(1, Relaxed);
         }
     }
 
-    let seat = SEAT.try_with(Arc::clone).ok();
-    let away = seat.as_deref().map(|seat| {
-        let mut state = seat.state.lock();
-        *state = (None, state.1 + 1);
-        Away(seat)
+    let away = SEAT.try_with(|seat| {
+        seat.away.fetch_add(1, Relaxed);
+        seat.permit.lock().take();
+        Away(Arc::clone(seat))
     });
     let output = read.await;
-    drop(away);
-    if let Some(seat) = seat.filter(|seat| seat.state.lock().1 == 0) {
-        let permit = Arc::clone(&seat.permits).acquire_owned().await.ok();
-        seat.state.lock().0 = permit;
+    if away.map(drop).is_ok() {
+        // The seat gets its permit back before the loader is polled again.
+        tokio::task::yield_now().await;
     }
     output
 }

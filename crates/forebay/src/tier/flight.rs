@@ -16,6 +16,7 @@ use tokio::sync::{Notify, SetOnce};
 
 use super::ident::Ident;
 use super::memory::{Cached, Memory};
+use crate::clock::{self, Millis};
 use crate::{Error, Name};
 
 const SHARDS: usize = 16;
@@ -43,6 +44,13 @@ struct Slot {
     running: Arc<Flight>,
     marked: bool,
     queued: Option<Arc<Flight>>,
+    since: Millis,
+}
+
+impl Slot {
+    fn new(running: Arc<Flight>) -> Self {
+        Self { running, marked: false, queued: None, since: clock::now() }
+    }
 }
 
 #[derive(Default)]
@@ -97,7 +105,7 @@ impl Flights {
         match self.shard(ident.name()).lock().slots.entry((generation, Name::from_slice(ident.name()))) {
             Entry::Vacant(vacant) => {
                 let (flight, duty) = start();
-                vacant.insert(Slot { running: Arc::clone(&flight), marked: false, queued: None });
+                vacant.insert(Slot::new(Arc::clone(&flight)));
                 (flight, Role::Lead(duty))
             }
             Entry::Occupied(occupied) => match occupied.into_mut() {
@@ -138,19 +146,30 @@ impl Flights {
         }
     }
 
+    /// Ends the flights that have run for longer than any can. The leader of one is alive, but is not being polled.
+    pub(crate) fn abandon_older_than(&self, age: Millis) {
+        let since = clock::now() - age;
+        for shard in &self.shards {
+            let old = |slot: &Slot| (slot.since < since).then(|| Arc::clone(&slot.running));
+            let stuck: Vec<_> = shard.lock().slots.values().filter_map(old).collect();
+            stuck.iter().for_each(|flight| self.end(flight, Outcome::Abandoned, None));
+        }
+    }
+
     fn end(&self, flight: &Arc<Flight>, outcome: Outcome, keep: Option<(Cached, usize)>) {
         let key = (flight.generation, Name::from_slice(flight.ident.name()));
         if let Entry::Occupied(mut occupied) = self.shard(flight.ident.name()).lock().slots.entry(key) {
             let slot = occupied.get_mut();
-            let queued = slot.queued.take();
             if Arc::ptr_eq(&slot.running, flight) {
                 if let Some((cached, size)) = keep.filter(|_| !slot.marked) {
                     self.memory.insert(flight.generation, &flight.ident, cached, size);
                 }
-                match queued {
-                    Some(running) => *slot = Slot { running, marked: false, queued: None },
+                match slot.queued.take() {
+                    Some(next) => *slot = Slot::new(next),
                     None => drop(occupied.remove()),
                 }
+            } else {
+                slot.queued.take_if(|queued| Arc::ptr_eq(queued, flight));
             }
         }
         let _ = flight.outcome.set(outcome);

@@ -15,6 +15,10 @@ use crate::{Change, Name, Naming};
 
 pub(crate) struct Local {
     pub(crate) name: String,
+    /// Tells its own messages in the log from those of other nodes.
+    pub(crate) id: u64,
+    /// When it last sent an invalidation to Redis.
+    pub(crate) sent_at: AtomicI64,
     /// The start of its entries' keys in Redis.
     pub(crate) prefix: Vec<u8>,
     /// Whether a follower proves it fresh. Otherwise the return of a probe does.
@@ -49,6 +53,8 @@ impl Local {
     pub(crate) fn new(traits: Traits, prefix: Vec<u8>, memory: Arc<Memory>) -> Self {
         Self {
             name: traits.name,
+            id: fastrand::u64(..),
+            sent_at: NEVER.into(),
             prefix,
             followed: traits.followed,
             max_staleness: traits.max_staleness,
@@ -88,6 +94,10 @@ impl Local {
 
     pub(crate) fn prove(&self, time: Millis) {
         self.proved.fetch_max(time, Release);
+    }
+
+    pub(crate) fn disprove(&self, after: Millis) {
+        self.proved.fetch_min(after, Release);
     }
 
     /// Applies a change to this node alone.

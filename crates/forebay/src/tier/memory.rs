@@ -133,7 +133,7 @@ impl Memory {
 
     /// Stores an entry whose value takes `size` bytes. One that would take an eighth of the budget is left out.
     pub(crate) fn insert(&self, generation: u32, ident: &Ident, cached: Cached, size: usize) {
-        let weight = u32::try_from(OVERHEAD + ident.heap_bytes() + size).unwrap_or(u32::MAX);
+        let weight = u32::try_from(size.saturating_add(OVERHEAD + ident.heap_bytes())).unwrap_or(u32::MAX);
         if u64::from(weight) > self.budget / 8 {
             return self.remove(generation, ident.name());
         }

@@ -19,8 +19,8 @@ impl Place {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Message {
-    /// `node` deleted these entries from the primaries of `view`.
-    Changed { node: u64, view: u64, cache: String, names: Vec<Name> },
+    /// `sender` deleted these entries from the primaries of `view`.
+    Changed { sender: u64, view: u64, cache: String, names: Vec<Name> },
     /// The cache's epoch, which is new if it was `cleared`.
     Epoch { cache: String, epoch: u64, cleared: bool },
     /// These leases, which someone waits for, have ended.
@@ -43,8 +43,8 @@ impl Message {
             numbers.iter().flat_map(|number| number.to_be_bytes()).chain(rest.iter().copied()).collect()
         };
         match self {
-            Self::Changed { node, view, cache, names } => {
-                ("changed", with_names(body(&[*node, *view], &[]), cache, names))
+            Self::Changed { sender, view, cache, names } => {
+                ("changed", with_names(body(&[*sender, *view], &[]), cache, names))
             }
             Self::Epoch { cache, epoch, cleared } => {
                 (if *cleared { "clear" } else { "epoch" }, body(&[*epoch], cache.as_bytes()))
@@ -64,8 +64,8 @@ impl Message {
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).ok();
         Some(match kind {
             b"changed" => {
-                let (node, view) = (number()?, number()?);
-                Self::Changed { node, view, cache: text(piece(&mut body)?)?, names: names(body)? }
+                let (sender, view) = (number()?, number()?);
+                Self::Changed { sender, view, cache: text(piece(&mut body)?)?, names: names(body)? }
             }
             b"epoch" | b"clear" => {
                 Self::Epoch { epoch: number()?, cache: text(body)?, cleared: kind == b"clear" }
@@ -111,7 +111,7 @@ mod tests {
     fn every_message_reads_back_and_no_prefix_of_one_panics() {
         let (cache, names) = (String::from("film"), vec![Name::from_slice(b"42"), Name::new()]);
         let messages = [
-            Message::Changed { node: 1, view: 2, cache: cache.clone(), names: names.clone() },
+            Message::Changed { sender: 1, view: 2, cache: cache.clone(), names: names.clone() },
             Message::Epoch { cache: cache.clone(), epoch: 3, cleared: true },
             Message::Epoch { cache: cache.clone(), epoch: 3, cleared: false },
             Message::Released { cache: cache.clone(), names },

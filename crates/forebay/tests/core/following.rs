@@ -150,3 +150,17 @@ async fn the_background_audit_finds_a_stale_entry_in_memory() {
     eventually("the repair", || async { node.get(1).await == Some(11) }).await;
     node.until("the count", |stats| stats.caches[0].audit_differences == 1).await;
 }
+
+#[tokio::test]
+async fn with_no_follower_anywhere_a_node_that_was_cut_off_goes_back_to_redis() {
+    let (redis, shop) = (Redis::start(), Shop::with_rows([1]));
+    let (proxy, feed) = (Proxy::start(redis.port()), Shop::default());
+    let brief = settings(&redis.url_at(proxy.port())).max_staleness(Duration::from_millis(500));
+    let node = shop.node_with(brief, |cache| cache.invalidated_by(feed.changes())).await;
+    proxy.cut();
+    node.until("Redis to be down", |stats| stats.redis_fault.is_some()).await;
+    feed.set_down(true);
+    proxy.heal();
+    let is_stored = || redis.query::<bool>(&["EXISTS", "shop:fb1:c:price:1"]);
+    eventually("a fill in Redis", || async { node.get(1).await == Some(10) && is_stored() }).await;
+}

@@ -198,3 +198,29 @@ async fn racing_readers_and_writers_see_their_own_writes_and_leave_nothing_stale
         assert_eq!([node.get(0).await, node.get(1).await, node.get(2).await], [Some(300); 3]);
     }
 }
+
+#[tokio::test]
+async fn a_caller_that_is_never_polled_again_blocks_nobody_for_good() {
+    let forebay = Forebay::builder("shop").timeout(Duration::from_millis(100)).connect().await.unwrap();
+    let prices: Cache<u64, u64> = forebay.cache("price").build().unwrap();
+    let mut forgotten = Box::pin(prices.get_with(&1, std::future::pending::<Result<_, Infallible>>));
+    assert!(poll!(&mut forgotten).is_pending());
+    assert_eq!(
+        prices.get_with(&1, || async { Ok::<_, Infallible>(Some(7)) }).await.unwrap().as_deref(),
+        Some(&7)
+    );
+}
+
+#[tokio::test]
+async fn a_value_that_panics_when_it_is_serialized_is_an_error() {
+    #[derive(Debug, serde::Deserialize)]
+    struct Bomb;
+    impl serde::Serialize for Bomb {
+        fn serialize<S: serde::Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+            panic!("it goes off")
+        }
+    }
+    let bombs = Forebay::builder("shop").connect().await.unwrap().cache::<u8, Bomb>("bomb").build().unwrap();
+    let error = bombs.get_with(&1, || async { Ok::<_, Infallible>(Some(Bomb)) }).await.unwrap_err();
+    assert_eq!(error.to_string(), "the value cannot be serialized: it panicked");
+}

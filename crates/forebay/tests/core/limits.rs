@@ -83,3 +83,29 @@ async fn a_loader_that_reads_another_cache_does_not_wait_for_its_own_permit() {
     };
     assert_eq!(outer.get_with(&1, nested).await.unwrap().as_deref(), Some(&8));
 }
+
+#[tokio::test]
+async fn a_loader_whose_nested_read_was_cancelled_holds_its_permit_again() {
+    let (_, outer, inner) = caches(Forebay::builder("shop").max_concurrency(1).timeout(PATIENCE)).await;
+    let (first, second) = (Gate::new(), Gate::new());
+    let pass = async |gate: &Gate| {
+        gate.arrive().await;
+        Ok::<_, Infallible>(Some(1))
+    };
+    let impatient = async || {
+        assert!(
+            poll!(Box::pin(inner.get_with(&1, std::future::pending::<Result<_, Infallible>>))).is_pending()
+        );
+        pass(&first).await
+    };
+    let mut reads =
+        Box::pin(async { tokio::join!(outer.get_with(&1, impatient), outer.get_with(&2, || pass(&second))) });
+    for _ in 0..10 {
+        assert!(poll!(&mut reads).is_pending());
+        tokio::task::yield_now().await;
+    }
+    assert_eq!((first.arrivals(), second.arrivals()), (1, 0));
+    first.open();
+    second.open();
+    assert!(matches!(reads.await, (Ok(_), Ok(_))));
+}

@@ -232,3 +232,27 @@ async fn the_breaker_spares_a_failing_origin_and_closes_unaided() {
     eventually("the breaker to close", || async { node.prices.get(&1).await.is_ok() }).await;
     assert_eq!(node.stats().origin.fault, None);
 }
+
+/// The writer is slow to learn of a failover, and its old primary goes on answering.
+#[tokio::test]
+async fn an_invalidation_that_a_replaced_primary_accepted_is_not_lost() {
+    let (old, new, shop) = (Redis::start(), Redis::start(), Shop::with_rows([1]));
+    let proxy = Proxy::start(old.port());
+    let (writer, reader) = (shop.node(&old.url_at(proxy.port())).await, shop.node(&new.url()).await);
+    reader.get(1).await;
+    shop.write(1, 11);
+    writer.prices.invalidate(&1).await.unwrap();
+    proxy.redirect(new.port());
+    eventually("the new value", || async { reader.get(1).await == Some(11) }).await;
+}
+
+#[tokio::test]
+async fn a_loader_that_keeps_refusing_one_key_does_not_open_the_breaker() {
+    let forebay = forebay::Forebay::builder("shop").connect().await.unwrap();
+    let (users, began) = (forebay.cache::<u8, u8>("user").build().unwrap(), Instant::now());
+    while began.elapsed() < Duration::from_millis(1200) {
+        let read = users.get_with(&0, || async { Err("not found") }).await;
+        assert!(matches!(read, Err(forebay::LoadError::Loader("not found"))));
+        tokio::task::yield_now().await;
+    }
+}
