@@ -51,3 +51,15 @@ install_conda() {
     fi
     echo "$prefix/bin/$program"
 }
+
+# unpack_program PACKAGE PROGRAM: takes one program from a Debian package into $cache/bin, without the
+# service that installing the package would start.
+unpack_program() {
+    local work
+    have apt-get || return 1
+    work=$(mktemp -d)
+    (cd "$work" && { as_root apt-get update -qq || true; } && apt-get download -qq "$1" && dpkg-deb --fsys-tarfile ./*.deb | tar -x "./usr/bin/$2") >&2 &&
+        mkdir -p "$cache/bin" && mv "$work/usr/bin/$2" "$cache/bin/"
+    rm -rf "$work"
+    [ -x "$cache/bin/$2" ]
+}

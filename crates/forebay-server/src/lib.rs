@@ -15,6 +15,7 @@ mod commands;
 mod config;
 mod http;
 mod listener;
+mod monitor;
 mod resp;
 mod server;
 mod service;

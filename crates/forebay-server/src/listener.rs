@@ -29,14 +29,19 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// Listens on `address`, which is the value of the setting `key`.
-    pub(crate) fn bind(config: &Config, key: &str, address: SocketAddr) -> Result<Self, Error> {
+    /// Checks that `address`, which is the value of the setting `key`, is safe to listen on.
+    pub(crate) fn check(config: &Config, key: &str, address: SocketAddr) -> Result<(), Error> {
         if config.token.is_none() && !address.ip().to_canonical().is_loopback() {
             let fix = "set `token` or FOREBAY_TOKEN, or listen on 127.0.0.1";
             return Err(
                 config.blame(&[key], format!("{address} is beyond loopback, and needs a token: {fix}"))
             );
         }
+        Ok(())
+    }
+
+    /// Listens on an address that has been checked.
+    pub(crate) fn bind(config: &Config, key: &str, address: SocketAddr) -> Result<Self, Error> {
         let (socket, address) = listen(address).map_err(|cause| {
             let cause = match cause.kind() {
                 io::ErrorKind::AddrInUse => "the port is in use, perhaps by another forebay".to_owned(),

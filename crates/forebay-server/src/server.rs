@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::listener::Listener;
+use crate::monitor::Monitor;
 use crate::service::Service;
 use crate::{Config, http, resp};
 
@@ -22,7 +23,7 @@ const GRACE: Duration = Duration::from_secs(10);
 /// A node that is connected and listening. Clients wait until it [runs](Self::run).
 pub struct Server {
     config: Config,
-    service: Arc<Service>,
+    pub(crate) monitor: Arc<Monitor>,
     resp: Listener,
     http: Listener,
 }
@@ -30,13 +31,25 @@ pub struct Server {
 impl Server {
     /// Checks the config, takes both ports, and connects to the database and Redis.
     pub async fn open(config: Config) -> Result<Self, Error> {
-        config.check()?;
+        Self::check(&config)?;
         let resp = Listener::bind(&config, "resp", config.resp.unwrap_or(DEFAULT_RESP))?;
         let http = Listener::bind(&config, "http", config.http.unwrap_or(DEFAULT_HTTP))?;
         let service = Arc::new(Service::open(&config).await?);
+        if let Err(fault) = service.check(&config).await {
+            service.close().await;
+            return Err(fault);
+        }
         // Rows read before the follower has started would be cleared when it does. An outage must not stop the start.
         let _ = timeout(FIRST_SYNC, service.sync()).await;
-        Ok(Self { config, service, resp, http })
+        let monitor = Arc::new(Monitor::new(&config, service).await?);
+        Ok(Self { config, monitor, resp, http })
+    }
+
+    /// The checks that need no server.
+    pub(crate) fn check(config: &Config) -> Result<(), Error> {
+        config.check()?;
+        Listener::check(config, "resp", config.resp.unwrap_or(DEFAULT_RESP))?;
+        Listener::check(config, "http", config.http.unwrap_or(DEFAULT_HTTP))
     }
 
     /// Where it speaks the Redis protocol.
@@ -53,9 +66,10 @@ impl Server {
     ///
     /// It fails if a `warm` or `pin` query of the config turns out to be wrong.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let (config, service) = (&self.config, &self.service);
+        let (config, service) = (&self.config, &self.monitor.service);
+        let monitor = self.monitor.run(config, self.http.address.port());
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let api = http::Api::new(service.clone());
+        let api = http::Api::new(self.monitor.clone());
         // A token of its own for each connection, or they would all take one lock for each request.
         let resp = self.resp.accept(&tasks, resp::TOO_MANY_CLIENTS, |stream, id| {
             resp::serve(stream, service.clone(), id, stop.child_token())
@@ -66,7 +80,7 @@ impl Server {
         let outcome = tokio::select! {
             () = shutdown => Ok(()),
             Err(error) = service.warm_up(config) => Err(error),
-            _ = async { tokio::join!(resp, http) } => Ok(()),
+            _ = async { tokio::join!(resp, http, monitor) } => Ok(()),
         };
         tracing::info!("stopping");
         stop.cancel();

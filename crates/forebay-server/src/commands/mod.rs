@@ -2,6 +2,8 @@
 
 mod audit;
 mod demo;
+mod doctor;
+mod init;
 mod lock;
 mod queue;
 mod serve;
@@ -15,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::error::{ContextKind, ContextValue};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::Config;
@@ -36,6 +38,10 @@ struct Cli {
 enum Command {
     /// Serve a sample shop from SQLite. It needs nothing installed
     Demo(demo::Demo),
+    /// Print a config, made from the database's schema
+    Init(init::Init),
+    /// Check the config and its servers, and give the fix for each finding. Exits 1 on a fault
+    Doctor(doctor::Doctor),
     /// Serve rows over the Redis protocol and HTTP
     Serve(serve::Serve),
     /// Compare every entry in Redis with the database, and repair it. Exits 1 if any differed
@@ -47,22 +53,35 @@ enum Command {
     Queue(queue::Queue),
     /// Run a command while holding a lock. Exits 75 if the lock was not had or was lost
     Lock(lock::Lock),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command in this process's arguments.
 pub async fn run() -> ExitCode {
     let outcome = match parse_arguments().command {
         Command::Demo(demo) => demo.run().await,
+        Command::Init(init) => init.run().await,
+        Command::Doctor(doctor) => doctor.run().await,
         Command::Serve(serve) => serve.run().await,
         Command::Audit(audit) => audit.run().await,
         Command::Warm(warm) => warm.run().await,
         Command::Queue(queue) => queue.run().await,
         Command::Lock(lock) => lock.run().await,
+        Command::Completions { shell } => complete(shell),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("forebay: {error:#}");
         ExitCode::from(FAILED)
     })
+}
+
+fn complete(shell: clap_complete::Shell) -> Result<ExitCode> {
+    // The generator panics if it cannot write, as into a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "forebay", &mut script);
+    terminal::say(String::from_utf8(script)?);
+    Ok(ExitCode::SUCCESS)
 }
 
 /// The parser quotes an argument that it does not expect, and a URL may hold a password.
@@ -82,7 +101,16 @@ fn parse_arguments() -> Cli {
 fn start_logging(level: &str) {
     let filter = EnvFilter::try_from_env("FOREBAY_LOG").unwrap_or_else(|_| EnvFilter::new(level));
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match environment("FOREBAY_LOG_FORMAT").as_deref() {
+        Some("json") => logs.json().flatten_event(true).init(),
+        format => {
+            logs.with_ansi(colour).init();
+            if !matches!(format, None | Some("" | "text")) {
+                tracing::error!("FOREBAY_LOG_FORMAT must be json or text");
+            }
+        }
+    }
 }
 
 fn environment(name: &str) -> Option<String> {

@@ -38,6 +38,8 @@ pub(crate) struct CacheConfig {
     pub(crate) stale_if_error: Option<Duration>,
     #[serde(deserialize_with = "values::duration_or_forever")]
     pub(crate) stale_while_revalidate: Option<Duration>,
+    #[serde(deserialize_with = "values::duration_or_zero")]
+    pub(crate) audit_every: Option<Duration>,
     /// The filter's rate of false positives.
     #[serde(deserialize_with = "values::bloom")]
     pub(crate) bloom: Option<f64>,

@@ -2,6 +2,7 @@
 //!
 //! A setting that is left out stays `None`, so that each default is stated once, where it is used.
 
+mod alerts;
 mod cache;
 mod evict;
 mod file;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use forebay::Error;
 use serde::Deserialize;
 
+use self::alerts::AlertsConfig;
 pub(crate) use self::cache::{CacheConfig, Pin, WriteMode};
 pub(crate) use self::evict::{Encoding, EvictConfig};
 use self::file::File;
@@ -53,6 +55,7 @@ pub struct Config {
     #[serde(deserialize_with = "values::duration_or_zero")]
     pub(crate) warm_timeout: Option<Duration>,
     pub(crate) origin: OriginConfig,
+    pub(crate) alerts: AlertsConfig,
     #[serde(rename = "cache")]
     pub(crate) caches: BTreeMap<String, CacheConfig>,
     pub(crate) evict: Vec<EvictConfig>,
@@ -124,6 +127,7 @@ impl Config {
         if let Some(url) = take("database") {
             self.database = url;
         }
+        self.alerts.webhook = take("webhook").or(self.alerts.webhook.take());
         self.redis = take("redis").or(self.redis.take());
         self.token = take("token").or(self.token.take());
         self.read_token = take("read_token").or(self.read_token.take());
@@ -147,6 +151,7 @@ impl Config {
                 self.blame(&[], "there is no cache: add a section named after a table, such as [cache.film], or an [[evict]] rule")
             );
         }
+        self.alerts.check().map_err(|(key, problem)| self.blame(&["alerts", key], problem))?;
         self.check_tokens()?;
         for (index, rule) in self.evict.iter().enumerate() {
             if let Some(problem) = rule.problem(self.redis.is_some()) {
@@ -191,7 +196,8 @@ impl Config {
 
     /// An error that names the line, variable or flag where the setting at `path` was given.
     pub(crate) fn blame(&self, path: &[&str], problem: impl Display) -> Error {
-        let source = path.first().and_then(|key| self.overridden.get(key)).cloned();
+        let key = if let ["alerts", key] = path { Some(key) } else { path.first() };
+        let source = key.and_then(|key| self.overridden.get(key)).cloned();
         let place = source.or_else(|| self.file.as_ref().map(|file| file.place_of(path)));
         let place = place.map(|place| format!("{place}: ")).unwrap_or_default();
         match path {

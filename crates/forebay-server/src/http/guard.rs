@@ -10,6 +10,7 @@ use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
 
 use super::error::Failure;
+use super::operations::is_dashboard;
 use crate::access::{Access, READ_TOKEN_ONLY, Tokens};
 
 const SEC_FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
@@ -22,7 +23,8 @@ pub(super) fn admit<B>(tokens: &Tokens, request: &Request<B>) -> Result<(), Fail
             "with no token, the Host header must be localhost or a loopback address: set `token`",
         );
     }
-    if is_cross_site(headers) {
+    // A link from elsewhere may open the dashboard, whose own requests are then of this origin.
+    if is_cross_site(headers) && !is_dashboard(request.uri().path()) {
         return forbidden(
             "requests from a web page of another origin are refused: call this from your backend",
         );
@@ -41,6 +43,7 @@ pub(super) fn admit<B>(tokens: &Tokens, request: &Request<B>) -> Result<(), Fail
 fn needs<B>(request: &Request<B>) -> Access {
     match (request.method(), request.uri().path()) {
         (_, "/healthz" | "/readyz") => Access::None,
+        (_, path) if is_dashboard(path) => Access::None,
         (&Method::GET | &Method::HEAD, _) | (_, "/v1/sync") => Access::Read,
         _ => Access::Write,
     }

@@ -4,6 +4,7 @@ mod error;
 mod extract;
 mod guard;
 mod leaderboards;
+mod operations;
 mod rows;
 mod visitors;
 mod writes;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::error::Failure;
 use crate::listener::linger;
+use crate::monitor::Monitor;
 use crate::service::{Service, excerpt};
 
 /// What a client is sent when the port has all the connections that it allows.
@@ -58,8 +60,6 @@ fn routes() -> Router<Arc<Service>> {
         .merge(visitors::routes())
         .route("/healthz", get(async || Json(json!({ "status": "alive" }))))
         .route("/readyz", get(readiness))
-        .fallback(no_such_route)
-        .method_not_allowed_fallback(no_such_method)
 }
 
 #[derive(Clone)]
@@ -69,8 +69,12 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) fn new(service: Arc<Service>) -> Self {
-        Self { router: TowerToHyperService::new(routes().with_state(service.clone())), service }
+    pub(crate) fn new(monitor: Arc<Monitor>) -> Self {
+        let service = monitor.service.clone();
+        let router = (routes().merge(operations::routes().with_state(monitor)))
+            .fallback(no_such_route)
+            .method_not_allowed_fallback(no_such_method);
+        Self { router: TowerToHyperService::new(router.with_state(service.clone())), service }
     }
 
     /// Serves one client until it leaves, breaks a limit, or `stop` is cancelled.

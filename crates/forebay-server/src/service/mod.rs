@@ -1,7 +1,9 @@
 //! What the server can do, written once for both protocols and the command line.
 
 mod batch;
+mod checks;
 mod evict;
+mod examine;
 mod open;
 mod served;
 mod warm;
@@ -13,13 +15,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use forebay::{Error, Forebay, Leaderboard, Stats, Visitors};
+use forebay::{Error, Forebay, Leaderboard, RedisHealth, Stats, Visitors};
 use forebay_sql::Database;
 
 pub(crate) use self::batch::{KEYS_AT_ONCE, MAX_BATCH_KEYS, check_reply_size, invalidate_many, read_many};
+pub(crate) use self::examine::{Verdict, examine};
 use self::open::Given;
 pub(crate) use self::served::Served;
 pub(crate) use self::write::document;
+use crate::Config;
 use crate::access::Tokens;
 use crate::config::{LeaderboardConfig, VisitorsConfig};
 
@@ -34,6 +38,7 @@ pub(crate) struct Service {
     leaderboards: BTreeMap<String, LeaderboardConfig>,
     visitors: VisitorsConfig,
     ready: AtomicBool,
+    pub(crate) namespace: String,
     pub(crate) tokens: Tokens,
     pub(crate) client_timeout: Duration,
 }
@@ -87,6 +92,19 @@ impl Service {
 
     pub(crate) fn stats(&self) -> Stats {
         self.evictions.added_to(self.forebay.stats())
+    }
+
+    /// Runs the checks of `forebay doctor` that building the caches has not. It logs warnings, and fails at a fault.
+    pub(crate) async fn check(&self, config: &Config) -> Result<(), Error> {
+        checks::before_serving(config, &self.database, &self.redis_health().await).await
+    }
+
+    pub(crate) async fn redis_health(&self) -> Vec<RedisHealth> {
+        self.forebay.redis_health().await
+    }
+
+    pub(crate) async fn database_version(&self) -> Result<String, Error> {
+        self.database.version().await
     }
 
     /// Whether warming is over. An outage does not undo this: it hits all nodes alike, and memory still serves.

@@ -39,6 +39,7 @@ impl Service {
             );
         }
         Ok(Self {
+            namespace: namespace.to_owned(),
             evictions: Evictions::start(config, namespace, &forebay, &database).await?,
             forebay,
             database,
@@ -52,7 +53,7 @@ impl Service {
     }
 }
 
-async fn open_database(config: &Config) -> Result<Database, Error> {
+pub(super) async fn open_database(config: &Config) -> Result<Database, Error> {
     let follow = config.follow.map(|follow| match follow {
         Follow::Binlog => forebay_sql::Follow::Binlog,
         Follow::Outbox => forebay_sql::Follow::Outbox,
@@ -69,7 +70,7 @@ async fn open_database(config: &Config) -> Result<Database, Error> {
 }
 
 /// Starts the library with the node's settings.
-async fn connect(config: &Config, namespace: &str) -> Result<Forebay, Error> {
+pub(super) async fn connect(config: &Config, namespace: &str) -> Result<Forebay, Error> {
     let node = settings(config, namespace).given(config.redis.as_deref(), |node, url| node.redis(url));
     node.connect().await.map_err(|error| config.blame(&[], error))
 }
@@ -86,7 +87,7 @@ pub(super) fn settings(config: &Config, namespace: &str) -> forebay::Builder {
         .given(config.origin.timeout, |node, span| node.timeout(span))
 }
 
-async fn open_cache(
+pub(super) async fn open_cache(
     forebay: &Forebay,
     database: &Database,
     name: &str,
@@ -103,6 +104,7 @@ async fn open_cache(
         .source(rows)
         .given(config.ttl, |cache, span| cache.ttl(span))
         .given(config.jitter, |cache, share| cache.jitter(share))
+        .given(config.audit_every, |cache, span| cache.audit_every(span))
         .given(config.memory_ttl, |cache, span| cache.memory_ttl(span))
         .given(config.missing_ttl, |cache, span| cache.missing_ttl(span))
         .given(config.max_staleness, |cache, span| cache.max_staleness(span))
@@ -140,7 +142,7 @@ pub(super) async fn writing(rows: &Rows<Json>, config: &CacheConfig) -> Result<O
     Ok(Some(Writing { sink: rows.sink(&counters).await?, behind: mode == WriteMode::Behind }))
 }
 
-async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {
+pub(super) async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {
     let rows = match &config.query {
         Some(query) => database.query(query),
         None => database.table(config.table.as_deref().unwrap_or(name)),

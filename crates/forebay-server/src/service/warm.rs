@@ -9,31 +9,48 @@ use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 use super::Service;
-use crate::config::{Config, Pin};
+use crate::config::{CacheConfig, Config, Pin};
 
 const DEFAULT_WARM_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-enum Job {
+pub(super) enum Job {
     Warm,
     Pin,
+}
+
+impl Job {
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Warm => "warm",
+            Self::Pin => "pin",
+        }
+    }
+
+    pub(super) fn blame(self, config: &Config, cache: &str, error: Error) -> Error {
+        config.blame(&["cache", cache, self.setting()], format!("`{}`: {error}", self.setting()))
+    }
+}
+
+/// Each job of a cache, with its `SELECT` of keys.
+pub(super) fn jobs(cache: &CacheConfig) -> Vec<(Job, &str)> {
+    let mut jobs: Vec<_> = cache.warm.iter().map(|select| (Job::Warm, select.as_str())).collect();
+    if let Some(Pin::Select(select)) = &cache.pin {
+        jobs.push((Job::Pin, select));
+    }
+    jobs
 }
 
 impl Service {
     /// Warms and pins. The node is ready when that is done, or at the deadline, and the work goes on past it.
     /// Only a mistake in the config is an error.
     pub(crate) async fn warm_up(&self, config: &Config) -> Result<(), Error> {
-        let mut jobs = Vec::new();
+        let mut work = Vec::new();
         for (name, cache) in &config.caches {
-            if let Some(select) = &cache.warm {
-                jobs.push(self.persist(config, name, Job::Warm, select));
-            }
-            if let Some(Pin::Select(select)) = &cache.pin {
-                jobs.push(self.persist(config, name, Job::Pin, select));
-            }
+            work.extend(jobs(cache).into_iter().map(|(job, select)| self.persist(config, name, job, select)));
         }
-        let mut jobs = pin!(try_join_all(jobs));
+        let mut jobs = pin!(try_join_all(work));
         let in_time =
             timeout(config.warm_timeout.unwrap_or(DEFAULT_WARM_TIMEOUT), &mut jobs).await.ok().transpose()?;
         self.ready.store(true, Ordering::Relaxed);
@@ -47,10 +64,7 @@ impl Service {
 
     /// Tries a job until it works, as an outage at start-up must not leave keys unpinned for good.
     async fn persist(&self, config: &Config, cache: &str, job: Job, select: &str) -> Result<(), Error> {
-        let setting = match job {
-            Job::Warm => "warm",
-            Job::Pin => "pin",
-        };
+        let setting = job.setting();
         let mut failing = false;
         loop {
             match self.attempt(cache, job, select).await {
@@ -59,7 +73,7 @@ impl Service {
                     return Ok(());
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Config | ErrorKind::Invalid) => {
-                    return Err(config.blame(&["cache", cache, setting], format!("`{setting}`: {error}")));
+                    return Err(job.blame(config, cache, error));
                 }
                 Err(error) if !failing => {
                     tracing::warn!(cache, %error, "`{setting}` failed, and will be retried")

@@ -1,9 +1,11 @@
 //! The real `forebay` binary, against real servers.
 
+mod alerts;
 mod clients;
 mod commands;
 mod crashes;
 mod demo;
+mod docs;
 mod evict;
 mod extras;
 mod guards;
@@ -13,8 +15,11 @@ mod lifecycle;
 mod limits;
 mod lock;
 mod long;
+mod monitoring;
 mod node;
 mod nodes;
 mod resp;
+mod setup;
 mod shop;
+mod tools;
 mod writes;

@@ -28,11 +28,13 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn fault(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+    /// A finding that stops start-up.
+    pub fn fault(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Fault, problem: problem.into(), fix: fix.into() }
     }
 
-    pub(super) fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+    /// A finding that does not.
+    pub fn warning(problem: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::fault(problem, fix) }
     }
 }

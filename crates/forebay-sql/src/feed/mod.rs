@@ -2,6 +2,7 @@
 //! [`watch`], on whichever feed the database was set up with.
 
 mod binlog;
+mod checkup;
 mod finding;
 mod outbox;
 mod session;

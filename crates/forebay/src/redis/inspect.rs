@@ -31,6 +31,14 @@ pub struct RedisHealth {
     pub connections: u64,
     /// How many keys its database holds, ours or not.
     pub keys: u64,
+    /// The bytes of memory in its machine, or 0 if it does not say.
+    pub system_memory: u64,
+    /// The version of Redis that it is, or is compatible with.
+    pub version: String,
+    /// Its `maxmemory-policy`.
+    pub eviction_policy: String,
+    /// Whether it keeps an append-only file.
+    pub append_only: bool,
 }
 
 /// How far a scan has come. The default is its start.
@@ -82,17 +90,21 @@ impl Redis {
 
 async fn health(channel: &Arc<Channel>) -> RedisHealth {
     let mut commands = redis::pipe();
-    commands.cmd("INFO").arg("memory").cmd("INFO").arg("clients").cmd("DBSIZE");
-    let Ok((memory, clients, keys)) = channel.query::<(InfoDict, InfoDict, u64)>(&commands).await else {
+    commands.cmd("INFO").cmd("DBSIZE");
+    let Ok((info, keys)) = channel.query::<(InfoDict, u64)>(&commands).await else {
         return out_of_reach(channel.address());
     };
     RedisHealth {
         address: channel.address().to_string(),
         reachable: true,
-        used_memory: memory.get("used_memory").unwrap_or_default(),
-        max_memory: memory.get("maxmemory").unwrap_or_default(),
-        connections: clients.get("connected_clients").unwrap_or_default(),
+        used_memory: info.get("used_memory").unwrap_or_default(),
+        max_memory: info.get("maxmemory").unwrap_or_default(),
+        connections: info.get("connected_clients").unwrap_or_default(),
         keys,
+        system_memory: info.get("total_system_memory").unwrap_or_default(),
+        version: info.get("redis_version").unwrap_or_default(),
+        eviction_policy: info.get("maxmemory_policy").unwrap_or_default(),
+        append_only: info.get("aof_enabled") == Some(1),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `forebay demo`: a real server over a generated shop, in a folder that is removed at the end.
 
 mod shop;
+mod traffic;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -52,7 +53,11 @@ impl Demo {
         // The demo keeps away from any real database or Redis that the environment names.
         config.apply_environment(|name| environment(name).filter(|_| name == "FOREBAY_TOKEN"));
         let has_token = config.token.is_some();
-        self.addresses.serve(config, |server| say(tour(server, &database, &file, has_token))).await
+        let started = |server: &Server| {
+            say(tour(server, &database, &file, has_token));
+            tokio::spawn(traffic::make(server.monitor.clone()));
+        };
+        self.addresses.serve(config, started).await
     }
 }
 
@@ -80,7 +85,12 @@ Change the database from another process, without telling the cache, and read ag
 Any Redis client gets the same rows:
   redis-cli -h {host} -p {port}{cli_token} GET product:42
 
+The dashboard is at http://{http}/
+{notice}
+
 The whole config is in {config}. Ctrl-C stops the demo and removes its files.",
+        http = server.http_address(),
+        notice = traffic::NOTICE,
         products = shop::PRODUCTS,
         database = quoted(database),
         config = config.display(),

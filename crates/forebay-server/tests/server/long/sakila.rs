@@ -22,12 +22,8 @@ struct Table {
 #[tokio::test]
 #[ignore = "long: needs FOREBAY_TEST_SAKILA, a folder with Sakila's *schema.sql and *data.sql"]
 async fn every_row_equals_a_select_and_the_second_node_loads_none() {
-    let folder = std::env::var("FOREBAY_TEST_SAKILA").expect("FOREBAY_TEST_SAKILA names Sakila's folder");
-    let (mysql, redis) = (MySql::start(), Redis::start());
+    let (mysql, redis) = (sakila().await, Redis::start());
     let mut connection = mysql.connect().await;
-    for ending in ["schema.sql", "data.sql"] {
-        connection.query_drop(script(Path::new(&folder), ending)).await.unwrap();
-    }
     let tables = select_tables(&mut connection).await;
     assert_eq!(tables.len(), 16);
 
@@ -62,6 +58,42 @@ async fn every_row_equals_a_select_and_the_second_node_loads_none() {
     );
     assert!(rows > 47_000 && selects[0] > 0);
     assert_eq!(selects[1], 0);
+}
+
+#[tokio::test]
+#[ignore = "long: needs FOREBAY_TEST_SAKILA, a folder with Sakila's *schema.sql and *data.sql"]
+async fn init_doctor_and_serve_need_no_edits_and_only_read_and_replication_grants() {
+    let (mysql, redis) = (sakila().await, Redis::start());
+    let tables = select_tables(&mut mysql.connect().await).await;
+    mysql.run("CREATE VIEW sakila.titles AS SELECT film_id, title FROM sakila.film").await;
+    let started = std::time::Instant::now();
+    let node = crate::docs::follow_the_manual(&mysql, &redis, "sakila").await;
+    println!(
+        "{:?} {:?}: serving after {:?}\n{}",
+        mysql.flavor(),
+        mysql.version(),
+        started.elapsed(),
+        node.process.log()
+    );
+    for table in &tables {
+        let mut expected: Value = serde_json::from_str(&table.rows[0]).unwrap();
+        expected.as_object_mut().unwrap().remove("password");
+        assert_eq!(node.get(&format!("/v1/rows/{}/{}", table.name, table.keys[0])).json(), expected);
+    }
+    assert_eq!(node.get("/v1/rows/film/1").status, 200);
+    mysql.run("UPDATE sakila.film SET title = 'CHANGED' WHERE film_id = 1").await;
+    node.sync();
+    assert_eq!(node.get("/v1/rows/film/1").json()["title"], "CHANGED");
+}
+
+async fn sakila() -> MySql {
+    let folder = std::env::var("FOREBAY_TEST_SAKILA").expect("FOREBAY_TEST_SAKILA names Sakila's folder");
+    let mysql = MySql::start();
+    let mut connection = mysql.connect().await;
+    for ending in ["schema.sql", "data.sql"] {
+        connection.query_drop(script(Path::new(&folder), ending)).await.unwrap();
+    }
+    mysql
 }
 
 /// A script's tables, triggers and rows, without the `DELIMITER` lines that only the `mysql` client knows.
