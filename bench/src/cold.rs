@@ -24,6 +24,7 @@ pub async fn run(plan: &Plan) -> Result<()> {
     let keys: Arc<[u64]> = shuffled(rows).into();
     let setup = Setup { entries: 2 * rows, ..Setup::new(&redis).database(&database) };
     let peers = Peer::all(plan, &setup, [peers::RUEIDISASIDE, peers::JETCACHE]);
+    println!("\nNot run: rockscache, which could not be had.");
     let source = forebay_sql::Database::connect(&database.url()).await?;
     let recipe = Arc::new(LockRecipe::new(&redis.url(), &database.url()).await?);
 

@@ -39,6 +39,7 @@ pub async fn catch_up(plan: &Plan) -> Result<()> {
     products::create(&database, all).await?;
     let setup = Setup::new(&redis).database(&database);
     let peers = Peer::all(plan, &setup, [peers::GO_MYSQL, peers::BINLOG_CONNECTOR]);
+    println!("\nNot run: Canal and Debezium. Debezium reads through mysql-binlog-connector-java.");
     // Past 50,000 keys in one transaction Forebay clears the cache, so only the others compare deletes.
     for (rows, each) in [(all, all / 100), (all / 10, 1), (all, all)] {
         let backlog = Backlog::write(&redis, &database, rows, each).await?;

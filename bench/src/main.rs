@@ -14,6 +14,7 @@ mod shared;
 mod storm;
 #[cfg(feature = "peers")]
 mod two_tier;
+mod writes;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Scenario {
     Mix,
     /// A lock, with and without contention
     Lock,
+    /// Write-behind, with every server syncing to disk
+    Writes,
     /// The server's GET and MGET
     Resp,
     /// The server's HTTP
@@ -75,6 +78,7 @@ async fn main() -> anyhow::Result<ExitCode> {
             Scenario::Cold => cold::run(&plan).await?,
             Scenario::Mix => mix::run(&plan).await?,
             Scenario::Lock => lock::run(&plan).await?,
+            Scenario::Writes => writes::run(&plan).await?,
             Scenario::Resp => server::resp(&plan).await?,
             Scenario::Http => server::http(&plan).await?,
             Scenario::Size => server::size(&plan).await?,

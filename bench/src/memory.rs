@@ -19,6 +19,9 @@ const READS: u64 = 2_000_000;
 pub async fn run(plan: &Plan) -> Result<()> {
     let (redis, database) = (Redis::start(), MySql::start().database());
     products::create(&database, plan.size(KEYS)).await?;
+    if cfg!(not(feature = "peers")) {
+        println!("\nNot run: amalgam-cache, oxcache and multi-tier-cache, which need `--features peers`.");
+    }
     compare(plan, &redis, &database, false, |id| id).await?;
     compare(plan, &redis, &database, true, |id| format!("product:{id}")).await
 }

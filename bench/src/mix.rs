@@ -40,7 +40,7 @@ pub async fn run(plan: &Plan) -> Result<()> {
     products::create(&shop.database, rows).await?;
     let memory = shop.memory_for(rows / 10).await?;
     let setup = Setup { nodes: 2, entries: rows / 10, ..Setup::new(&shop.redis).database(&shop.database) };
-    let libraries = [peers::JETCACHE, peers::REDISSON_MAP, peers::RUEIDIS_CACHE, peers::RUEIDISASIDE];
+    let libraries = [peers::JETCACHE, peers::REDISSON_BOUNDED_MAP, peers::RUEIDIS_CACHE, peers::RUEIDISASIDE];
     let peers = Peer::all(plan, &setup, libraries);
     Comparison::new(format!("A shop's mix, {TASKS} tasks on two nodes"))
         .with("Forebay", || shop.with_forebay(memory))

@@ -21,7 +21,9 @@ use crate::harness::{Comparison, Plan, Sample, resident};
 use Language::{Go, Java};
 
 pub const JETCACHE: Library = Library(Java, "jetcache", "JetCache");
-pub const REDISSON_MAP: Library = Library(Java, "redisson-map", "Redisson, local cached map");
+pub const REDISSON_MAP: Library = Library(Java, "redisson-map", "Redisson, local cached map, unbounded");
+pub const REDISSON_BOUNDED_MAP: Library = Library(Java, "redisson-bounded-map", "Redisson, local cached map");
+pub const REDISSON_WRITE_BEHIND: Library = Library(Java, "redisson-write-behind", "Redisson, written behind");
 pub const REDISSON_LOCK: Library = Library(Java, "redisson-lock", "Redisson, lock");
 pub const REDISSON_FAIR_LOCK: Library = Library(Java, "redisson-fair-lock", "Redisson, fair lock");
 pub const LETTUCE: Library = Library(Java, "lettuce", "Lettuce GET with fastjson2");
@@ -73,6 +75,8 @@ pub enum Job<'a> {
     Mix { keys: &'a Path, tasks: usize, rows: u64 },
     /// Holds one lock so many times in all, and counts the changes of holder.
     Lock { clients: usize, holds: u64 },
+    /// Adds one to each product's stock, and is done when all are acknowledged.
+    Increment { keys: &'a Path, tasks: usize },
     /// Deletes the key of each updated row from a position in the binlog.
     Follow { flavor: &'a str, file: &'a str, offset: u64, rows: u64 },
 }

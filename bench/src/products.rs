@@ -86,8 +86,12 @@ pub async fn create(database: &Database, rows: u64) -> Result<()> {
 
 /// As many connections as Forebay's default, kept open with their prepared statements.
 pub fn pool(url: &str) -> Result<Pool> {
+    pool_of(url, 16)
+}
+
+pub fn pool_of(url: &str, connections: usize) -> Result<Pool> {
     let pooling = PoolOpts::new()
-        .with_constraints(PoolConstraints::new(16, 16).context("no such pool")?)
+        .with_constraints(PoolConstraints::new(connections, connections).context("no such pool")?)
         .with_reset_connection(false);
     Ok(Pool::new(OptsBuilder::from_opts(Opts::from_url(url)?).prefer_socket(false).pool_opts(pooling)))
 }

@@ -1,9 +1,10 @@
 //! A hit in Redis. Forebay's memory holds about 1% of the keys, so each read also inserts and evicts there.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use forebay::Forebay;
 use forebay_testkit::Redis;
 use redis::AsyncCommands;
@@ -32,9 +33,12 @@ pub async fn run(plan: &Plan) -> Result<()> {
 
     for (tasks, reads) in [(256, all.len()), (1, plan.size(20_000) as usize)] {
         let keys: Arc<[u64]> = all[..reads].into();
+        // Keys that Forebay read in its last round could still be in its memory.
+        let unread = RefCell::new(all.chunks_exact(reads).cycle());
         let from_redis = || forebay.stats().caches[0].reads.redis as f64;
         Comparison::new(format!("Hit in Redis, {tasks} task(s)"))
             .with("Forebay", || async {
+                let keys = unread.borrow_mut().next().context("there are no keys")?.into();
                 let before = from_redis();
                 let sample = drive(tasks, &keys, &ours).await?;
                 Ok(sample.note((from_redis() - before) * 100.0 / reads as f64, "% from Redis"))

@@ -6,6 +6,7 @@ import com.alicp.jetcache.SimpleCacheManager;
 import com.alicp.jetcache.anno.CacheConsts;
 import com.alicp.jetcache.anno.CacheType;
 import com.alicp.jetcache.embedded.CaffeineCacheBuilder;
+import com.alicp.jetcache.redis.lettuce.JetCacheCodec;
 import com.alicp.jetcache.redis.lettuce.RedisLettuceCacheBuilder;
 import com.alicp.jetcache.support.Fastjson2KeyConvertor;
 import com.alicp.jetcache.support.Fastjson2ValueDecoder;
@@ -37,6 +38,7 @@ final class JetCacheNode implements Caches.Node {
     CacheBuilder remote =
         RedisLettuceCacheBuilder.createRedisLettuceCacheBuilder()
             .redisClient(client)
+            .pubSubConnection(client.connectPubSub(new JetCacheCodec()))
             .keyConvertor(Fastjson2KeyConvertor.INSTANCE)
             .valueEncoder(new Fastjson2ValueEncoder(false))
             .valueDecoder(new Fastjson2ValueDecoder(false))
@@ -62,9 +64,8 @@ final class JetCacheNode implements Caches.Node {
 
   @Override
   public void invalidate(Object key) {
-    if (!cache.remove(key)) {
-      throw new IllegalStateException("cannot remove " + key);
-    }
+    // It waits for Redis. False only means that a tier did not have the key.
+    cache.remove(key);
   }
 
   @Override

@@ -38,7 +38,8 @@ public final class Main {
   private static Peer open(String name, Setup setup) {
     return switch (name) {
       case "jetcache" -> new Caches(setup, JetCacheNode::new);
-      case "redisson-map" -> new Caches(setup, RedissonNode::new);
+      case "redisson-map" -> new Caches(setup, RedissonNode::unbounded);
+      case "redisson-bounded-map" -> new Caches(setup, RedissonNode::bounded);
       case "lettuce" -> new LettuceReads(setup);
       case "redisson-lock" -> new RedissonLocks(setup, client -> client.getLock("lock"));
       case "redisson-fair-lock" -> new RedissonLocks(setup, client -> client.getFairLock("fair"));

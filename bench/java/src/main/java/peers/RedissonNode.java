@@ -7,12 +7,25 @@ import org.redisson.api.RedissonClient;
 import org.redisson.api.map.MapLoader;
 import org.redisson.api.options.LocalCachedMapOptions;
 
-/** Redisson's local cached map over Caffeine. Memory is keyed by the object, which is faster. */
+/** Redisson's local cached map. */
 final class RedissonNode implements Caches.Node {
   private final RedissonClient client;
   private final RLocalCachedMap<Object, Product> map;
 
-  RedissonNode(Setup setup, Products products) {
+  /** Its fastest form: no eviction, and no encoding or hashing of a key that is in memory. */
+  static RedissonNode unbounded(Setup setup, Products products) {
+    var options = LocalCachedMapOptions.<Object, Product>name("redisson");
+    return new RedissonNode(setup, products, options.useObjectAsCacheKey(true));
+  }
+
+  static RedissonNode bounded(Setup setup, Products products) {
+    var options = LocalCachedMapOptions.<Object, Product>name("redisson");
+    options.cacheProvider(LocalCachedMapOptions.CacheProvider.CAFFEINE).cacheSize(setup.entries());
+    return new RedissonNode(setup, products, options);
+  }
+
+  private RedissonNode(
+      Setup setup, Products products, LocalCachedMapOptions<Object, Product> options) {
     client = setup.redisson();
     var loader =
         new MapLoader<Object, Product>() {
@@ -26,14 +39,7 @@ final class RedissonNode implements Caches.Node {
             return List.of();
           }
         };
-    map =
-        client.getLocalCachedMap(
-            LocalCachedMapOptions.<Object, Product>name("redisson")
-                .cacheProvider(LocalCachedMapOptions.CacheProvider.CAFFEINE)
-                .cacheSize(setup.entries())
-                .timeToLive(Duration.ofHours(1))
-                .useObjectAsCacheKey(true)
-                .loader(loader));
+    map = client.getLocalCachedMap(options.timeToLive(Duration.ofHours(1)).loader(loader));
   }
 
   @Override
