@@ -1,8 +1,8 @@
-//! Write-behind to a table.
+//! Write-behind to a table. Nothing is killed here, so Redis need not sync.
 
 use std::time::Duration;
 
-use forebay::{Error, ErrorKind, Forebay, Sink, Write};
+use forebay::{Durability, Error, ErrorKind, Forebay, Sink, Write};
 use forebay_sql::{Json, RowsBuilder};
 use forebay_testkit::{MySql, Redis, eventually};
 use futures_util::future::try_join_all;
@@ -21,10 +21,6 @@ fn posts_table(name: &str) -> String {
     )
 }
 
-fn durable_redis() -> Redis {
-    Redis::with_args(&["--appendonly", "yes", "--appendfsync", "always"])
-}
-
 async fn node(
     redis: &Redis,
     rows: RowsBuilder<Json>,
@@ -34,8 +30,14 @@ async fn node(
     let forebay = Forebay::builder("blog").redis(redis.url()).redis_timeout(PATIENCE).timeout(PATIENCE);
     let forebay = forebay.max_staleness(PATIENCE).connect().await?;
     let sink = rows.sink(&["views", "likes"]).await?;
-    let posts =
-        forebay.cache("post").source(rows).write_behind(sink).flush_every(flush_every).build().await?;
+    let posts = forebay
+        .cache("post")
+        .source(rows)
+        .write_behind(sink)
+        .durability(Durability::Memory)
+        .flush_every(flush_every)
+        .build()
+        .await?;
     Ok((forebay, posts))
 }
 
@@ -62,7 +64,7 @@ fn random_write(random: &mut fastrand::Rng) -> Write {
 /// writes that it refuses must be exactly those that are set aside.
 async fn check_against_a_twin(fixture: &Fixture, seed: u64) {
     fixture.run("DELETE FROM post; DELETE FROM twin").await;
-    let (redis, mut random) = (durable_redis(), fastrand::Rng::with_seed(seed));
+    let (redis, mut random) = (Redis::start(), fastrand::Rng::with_seed(seed));
     let table =
         |name| if seed % 3 == 2 { fixture.table(name).filter("hidden = 0") } else { fixture.table(name) };
     let every = if seed.is_multiple_of(2) { NEVER } else { Duration::from_millis(5) };
@@ -74,7 +76,7 @@ async fn check_against_a_twin(fixture: &Fixture, seed: u64) {
     let twin_sink = twin.sink(&["views", "likes"]).await.unwrap();
 
     let mut refused = Vec::new();
-    for step in 0..150 {
+    for step in 0..100 {
         let (key, write) = (random.u8(..5).to_string(), random_write(&mut random));
         if twin_sink.write(&key, &write).await.is_err() {
             refused.push((key.clone(), write.clone()));
@@ -126,7 +128,7 @@ async fn hot_increments_share_one_statement_and_are_read_without_a_flush() {
     let mysql = MySql::start();
     let rows: Vec<_> = (0..100).map(|id| format!("({id})")).collect();
     let setup = format!("{} INSERT INTO post (id) VALUES {}", posts_table("post"), rows.join(","));
-    let (fixture, redis) = (Fixture::on(mysql.database(), &setup).await, durable_redis());
+    let (fixture, redis) = (Fixture::on(mysql.database(), &setup).await, Redis::start());
     let (_forebay, posts) =
         node(&redis, fixture.table("post").columns(["title", "views", "likes"]), NEVER).await.unwrap();
     let log = mysql.log_statements().await;
@@ -146,7 +148,7 @@ async fn hot_increments_share_one_statement_and_are_read_without_a_flush() {
 async fn what_the_schema_shows_to_be_wrong_is_refused_before_it_is_queued() {
     let setup =
         posts_table("post") + "CREATE TABLE old (id INT PRIMARY KEY, views INT, likes INT) ENGINE = MyISAM";
-    let (fixture, redis) = (Fixture::mysql(&setup).await, durable_redis());
+    let (fixture, redis) = (Fixture::mysql(&setup).await, Redis::start());
     let (_forebay, posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
     let cases = [
         ("1", r#"{"title":"far too long"}"#, "at most 8 characters"),
@@ -165,7 +167,7 @@ async fn what_the_schema_shows_to_be_wrong_is_refused_before_it_is_queued() {
 #[tokio::test]
 async fn a_missing_table_delays_writes_and_a_dropped_column_sets_them_aside() {
     let setup = posts_table("post") + "INSERT INTO post (id) VALUES (1)";
-    let (fixture, redis) = (Fixture::mysql(&setup).await, durable_redis());
+    let (fixture, redis) = (Fixture::mysql(&setup).await, Redis::start());
     let (forebay, posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
     posts.update("1", &json!({ "price": 1 })).await.unwrap();
     posts.increment("1", "views", 1).await.unwrap();

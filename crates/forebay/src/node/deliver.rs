@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::link::Link;
 use crate::batcher::{Batcher, Sizes, Work, runs};
 use crate::clock;
+use crate::redis::Call;
 use crate::tier::local::Local;
 use crate::tier::message::Message;
 use crate::tier::shared;
@@ -70,6 +71,21 @@ impl Deliveries {
         change: Change,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         self.queue(cache, change, true)
+    }
+
+    /// An invalidation to send right behind another command, which saves two round trips and a sync of the disk.
+    /// There is none on a cluster, or while the primary is in doubt.
+    /// The caller drops its own memory once it has succeeded, and otherwise calls `send`.
+    pub(crate) fn as_sequel(&self, cache: &Local, names: &[Name]) -> Option<Call> {
+        let Link { redis, log, unconfirmed, .. } = &*self.0.work().link;
+        (redis.is_unsharded() && unconfirmed.lock().is_none()).then(|| {
+            cache.sent_at.store(clock::now(), SeqCst);
+            let keys: Vec<_> = names.iter().map(|name| cache.redis_key(name)).collect();
+            log.delete_and_append(
+                &keys,
+                &Vec::from_iter(changes(cache.id, redis.view().0, &cache.name, names)),
+            )
+        })
     }
 
     fn queue(
@@ -157,14 +173,8 @@ impl Courier {
             epoch: fastrand::u64(..),
             cleared: true,
         });
-        let changes = changed.iter().flat_map(|(&(sender, cache), names)| {
-            runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(move |names| Message::Changed {
-                sender,
-                view,
-                cache: cache.clone(),
-                names: names.to_vec(),
-            })
-        });
+        let changes =
+            changed.iter().flat_map(|(&(sender, cache), names)| changes(sender, view, cache, names));
         let messages: Vec<Message> = clears.chain(changes).collect();
         log.append(&messages).await?;
         // It may have gone to a primary that has been replaced, and whose log nobody reads.
@@ -199,4 +209,14 @@ impl Courier {
         }
         self.behind.store(true, SeqCst);
     }
+}
+
+fn changes(sender: u64, view: u64, cache: &str, names: &[Name]) -> impl Iterator<Item = Message> {
+    let message = move |names: &[Name]| Message::Changed {
+        sender,
+        view,
+        cache: cache.to_owned(),
+        names: names.to_vec(),
+    };
+    runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(message)
 }

@@ -38,6 +38,7 @@ impl Script {
 }
 
 /// One command.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub(super) command: Cmd,
     pub(super) script: Option<&'static Script>,
@@ -57,6 +58,11 @@ impl Call {
         let mut call = Self { script: Some(script), ..Self::command("EVALSHA") };
         call.arg(&script.digest).arg(key_count);
         call
+    }
+
+    /// As [`script`](Self::script), with the source in full: so it never meets `NOSCRIPT`, and can be a sequel.
+    pub(crate) fn eval(script: &Script, key_count: usize) -> Self {
+        Self::command("EVAL").with(script.source).with(key_count)
     }
 
     pub(crate) fn arg(&mut self, value: impl ToRedisArgs) -> &mut Self {

@@ -73,6 +73,11 @@ impl Redis {
         }
     }
 
+    /// Whether one primary is known to hold every key.
+    pub(crate) fn is_unsharded(&self) -> bool {
+        self.deployment.topology.load().as_ref().is_some_and(|topology| !topology.is_cluster())
+    }
+
     /// The longest that a call on this lane takes.
     pub(crate) fn timeout(&self) -> Duration {
         self.lane.timeout

@@ -41,17 +41,15 @@ impl Log {
 
     pub(crate) async fn append(&self, messages: &[Message]) -> Result<(), Error> {
         for messages in messages.chunks(PAGE) {
-            let build = |_| {
-                let mut call = self.script(&APPEND);
-                messages
-                    .iter()
-                    .map(Message::encode)
-                    .for_each(|(kind, body)| _ = call.arg(kind).arg(body.as_slice()));
-                call
-            };
-            self.redis.call(&self.key, build).await?;
+            self.redis.call(&self.key, |_| with_messages(self.script(&APPEND), messages)).await?;
         }
         Ok(())
+    }
+
+    /// A sequel that deletes `entries` and then appends. They must be on the log's server, and not in a cluster.
+    pub(crate) fn delete_and_append(&self, entries: &[Vec<u8>], messages: &[Message]) -> Call {
+        let call = Call::eval(&APPEND, 2 + entries.len()).with(&self.key).with(&self.state).with(entries);
+        with_messages(call, messages)
     }
 
     /// The last entry's place, and the id of the primary that has it. R8 is enforced here.
@@ -76,6 +74,13 @@ impl Log {
         let build = |_| Call::command("XRANGE").with(&self.key).with((id(cursor.next()), "+", "COUNT", PAGE));
         items(self.redis.call(&self.key, build).await?.value)
     }
+}
+
+fn with_messages(call: Call, messages: &[Message]) -> Call {
+    messages
+        .iter()
+        .map(Message::encode)
+        .fold(call, |call, (kind, body)| call.with(kind).with(body.as_slice()))
 }
 
 fn id(place: Place) -> String {

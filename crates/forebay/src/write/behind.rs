@@ -1,6 +1,7 @@
 //! One cache's write-behind, as the rest of the library sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -93,7 +94,11 @@ impl Behind {
             batch: settings.max_batch.into(),
         });
         Ok(Self {
-            enqueuer: Batcher::new(Enqueuer(Arc::clone(&flusher)), enqueue::SIZES, node.runtime.clone()),
+            enqueuer: Batcher::new(
+                Enqueuer { flusher: Arc::clone(&flusher), arrivals: 0.into() },
+                enqueue::SIZES,
+                node.runtime.clone(),
+            ),
             flusher,
             flush_every: settings.flush_every,
             status: Mutex::default(),
@@ -147,6 +152,7 @@ impl Behind {
         shielded(self.sink().check(ident.spelling(), &write)).await?;
         let (done, outcome) = oneshot::channel();
         self.enqueuer.push(Request { ident, write, done }).map_err(|_| enqueue::full())?;
+        self.enqueuer.work().arrivals.fetch_add(1, Relaxed);
         outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Redis, "the runtime has shut down")))
     }
 

@@ -56,7 +56,7 @@ struct Facts {
 impl Promise {
     pub(super) fn new(redis: &Redis, key: Vec<u8>, durability: Durability) -> Self {
         let patience = redis.timeout();
-        // One batch may have to wait out the waits of another.
+        // A batch may have to wait out the waits for a write that is being set aside.
         let lane = redis.lane((patience + SYNC_WAIT) * 2);
         Self { lane, key, durability, patience, checked: Mutex::new(None) }
     }

@@ -1,6 +1,7 @@
 //! Group commit: the writes that arrive together share one script, one sync and one invalidation.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use tokio::sync::oneshot;
@@ -9,10 +10,10 @@ use super::entry;
 use super::flusher::Flusher;
 use crate::batcher::{Sizes, Work};
 use crate::tier::ident::Ident;
-use crate::{Error, ErrorKind, Name, Write};
+use crate::{Change, Error, ErrorKind, Name, Write};
 
-/// With two, one batch is synced while the other is invalidated.
-pub(super) const SIZES: Sizes = Sizes { batch: 1024, eager: 2, workers: 2, queue: 1 << 16 };
+/// Redis syncs one batch at a time, so a second worker would only make batches smaller.
+pub(super) const SIZES: Sizes = Sizes { batch: 1024, eager: 1, workers: 1, queue: 1 << 16 };
 /// About the most bytes in one script.
 const BATCH_BYTES: usize = 4 << 20;
 /// The longest write that is queued, as it is stored.
@@ -37,13 +38,17 @@ impl Merged {
     }
 }
 
-pub(super) struct Enqueuer(pub(super) Arc<Flusher>);
+pub(super) struct Enqueuer {
+    pub(super) flusher: Arc<Flusher>,
+    /// Counts requests as they are queued.
+    pub(super) arrivals: AtomicUsize,
+}
 
 impl Work for Enqueuer {
     type Item = Request;
 
     async fn run(&self, batch: Vec<Request>) -> usize {
-        let (mut merged, mut bodies) = (Vec::new(), Vec::new());
+        let (requests, mut merged, mut bodies) = (batch.len(), Vec::new(), Vec::new());
         for write in merge(batch) {
             let body = entry::body(write.ident.name(), write.ident.spelling(), &write.write);
             if body.len() > MAX_QUEUED_WRITE_BYTES {
@@ -55,25 +60,42 @@ impl Work for Enqueuer {
         }
         let names = merged.iter().map(|write| Name::from_slice(write.ident.name())).collect();
         let taken = self.push(&bodies, names).await;
+        let arrived = self.arrivals.load(Relaxed);
         for (index, write) in merged.into_iter().enumerate() {
             write.answer(&taken.clone().and_then(|taken| if index < taken { Ok(()) } else { Err(full()) }));
         }
+        self.gather(arrived, requests).await;
         BATCH_BYTES / bodies.iter().map(Vec::len).max().unwrap_or(1)
     }
 }
 
 impl Enqueuer {
-    async fn push(&self, bodies: &[Vec<u8>], mut names: Vec<Name>) -> Result<usize, Error> {
-        let queue = &self.0.queue;
+    async fn push(&self, bodies: &[Vec<u8>], names: Vec<Name>) -> Result<usize, Error> {
+        let Flusher { node, local, queue, .. } = &*self.flusher;
         queue.promise.check().await?;
-        let taken = queue.push(bodies).await;
-        // A push that failed may have been made. And one that was made stands even if this fails: the invalidation
-        // holds on this node and is retried, and the flusher repeats it.
-        names.truncate(*taken.as_ref().unwrap_or(&usize::MAX));
-        if !names.is_empty() {
-            let _ = self.0.invalidate(names).await;
+        let sequel = node.fleet.as_ref().and_then(|fleet| fleet.deliveries.as_sequel(local, &names));
+        let taken = queue.push(bodies, sequel.as_ref()).await;
+        if sequel.is_some() && taken.is_ok() {
+            local.forget(&Change::Names(names));
+        } else {
+            // A push that failed may have been made. And one that was made stands even if this fails: the
+            // invalidation holds on this node and is retried, and the flusher repeats it.
+            let _ = self.flusher.invalidate(names).await;
         }
         taken
+    }
+
+    /// Those who were just answered often write again at once. While they keep coming they are let in, or they would
+    /// split into two groups that each wait out the other's sync.
+    async fn gather(&self, mut seen: usize, answered: usize) {
+        let first = seen;
+        while answered > 1 && seen.wrapping_sub(first) < answered {
+            tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut seen, self.arrivals.load(Relaxed));
+            if seen == before {
+                return;
+            }
+        }
     }
 }
 

@@ -59,12 +59,15 @@ impl Queue {
     }
 
     /// Appends as many of `bodies` as there is room for, and returns their count once they are durable.
-    pub(super) async fn push(&self, bodies: &[Vec<u8>]) -> Result<usize, Error> {
+    pub(super) async fn push(&self, bodies: &[Vec<u8>], sequel: Option<&Call>) -> Result<usize, Error> {
         let terms = (self.promise.replicas_needed(), self.capacity, MAX_QUEUE_BYTES);
-        let args = |call: Call| call.with(fresh_id()).with(terms).with(bodies);
+        let args = |call: Call| {
+            sequel.cloned().into_iter().fold(call.with(fresh_id()).with(terms).with(bodies), Call::then)
+        };
         let reply = self.step(&self.promise.lane, "push", args).await.map_err(|cause| in_doubt(&cause))?;
         let primary = reply.primary;
-        let (taken, replicated): (i64, bool) = reply.parse()?;
+        let (taken, replicated): (i64, bool) =
+            if sequel.is_some() { reply.parse::<(_, Value)>()?.0 } else { reply.parse()? };
         let taken = usize::try_from(taken).map_err(|_| {
             Error::new(
                 ErrorKind::Redis,

@@ -174,7 +174,9 @@ async fn the_flusher_invalidates_for_a_writer_that_died_first() {
             ledger.behind_with(settings(&redis.url()), |cache| cache.flush_every(SOON)).await.unwrap();
         eventually("an election", || async { !redis.query::<Vec<String>>(&["KEYS", "*locks*"]).is_empty() })
             .await;
-        let writer = ledger.behind(&redis.url_at(proxy.port())).await;
+        // Denied the script that follows a push, it has to invalidate by itself, as on a cluster.
+        redis.run(&["ACL", "SETUSER", "writer", "on", "nopass", "~*", "&*", "+@all", "-eval"]);
+        let writer = ledger.behind(&format!("redis://writer:any@127.0.0.1:{}", proxy.port())).await;
         assert_eq!(reader.get(1).await, Some(0));
 
         ledger.set_down(origin_is_down);
