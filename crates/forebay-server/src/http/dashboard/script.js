@@ -201,8 +201,7 @@ function showOverview(status) {
   const answered = readsOf(counts) - counts.failed;
   // Without a cache each answered read would have been a statement.
   byId("spared").textContent = percent(answered ? Math.max(0, 1 - counts.statements / answered) : Number.NaN);
-  byId("spared-detail").textContent =
-    `${compact(answered)} reads took ${compact(counts.statements)} statements in all`;
+  byId("spared-detail").textContent = `${compact(answered)} reads took ${compact(counts.statements)} statements in all`;
   const recent = overall.slice(-5);
   byId("reads").textContent = perSecond(recent, readsOf);
   byId("statements").textContent = perSecond(recent, (each) => each.statements);
