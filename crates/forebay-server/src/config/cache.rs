@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::values::{self, Columns};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a section for each cache, [cache.NAME]")]
 pub(crate) struct CacheConfig {
     pub(crate) table: Option<String>,
@@ -64,13 +64,13 @@ pub(crate) enum WriteMode {
 }
 
 /// A cache can opt out of the node's feed, but cannot choose another.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Unfollowed {
     None,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a number of hot keys, or a SELECT of keys in quotes")]
 pub(crate) enum Pin {
     Hottest(usize),

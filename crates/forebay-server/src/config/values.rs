@@ -26,7 +26,7 @@ pub(crate) enum Follow {
 }
 
 /// One column or several.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Columns(pub(crate) Vec<String>);
 
 impl<'de> Deserialize<'de> for Columns {

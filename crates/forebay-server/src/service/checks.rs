@@ -3,7 +3,7 @@
 use forebay::{Error, RedisHealth};
 use forebay_sql::{Database, Finding, Severity};
 
-use crate::Config;
+use crate::config::{Config, WriteMode};
 
 const OLDEST_REDIS: u32 = 7;
 
@@ -16,19 +16,24 @@ pub(super) async fn of_database(config: &Config, database: &Database) -> Result<
     Ok(findings)
 }
 
-/// The indexes that a cache loads by. A table's own primary key needs no check.
+/// The indexes that a cache loads by, of which a table's own primary key needs no check, and the grants that it
+/// writes by.
 pub(super) async fn of_cache(
     config: &Config,
     database: &Database,
     name: &str,
 ) -> Result<Vec<Finding>, Error> {
     let cache = &config.caches[name];
+    let table = cache.table.as_deref().unwrap_or(name);
     let own = cache.key.iter().filter(|_| cache.query.is_none());
-    let own = own.map(|key| (cache.table.as_deref().unwrap_or(name), key));
+    let own = own.map(|key| (table, key));
     let keys: Vec<_> = own.chain(cache.depends.iter().map(|(table, key)| (table.as_str(), key))).collect();
     let mut findings = Vec::new();
     for (table, key) in keys {
         findings.extend(database.index_finding(table, &key.0).await?);
+    }
+    if let Some(mode) = cache.write {
+        findings.extend(database.write_findings(table, mode == WriteMode::Behind).await?);
     }
     Ok(findings)
 }

@@ -1,11 +1,15 @@
 //! A start-up that goes on after a fault and changes no data, to find all that is wrong in one run.
 
-use forebay::{Error, Forebay};
+use std::time::Duration;
+
+use forebay::{Error, Forebay, RedisHealth};
 use forebay_sql::{Database, Finding, Severity};
 
 use super::open::{connect, open_cache, open_database, rows, settings};
 use super::{checks, warm};
-use crate::config::{Config, Follow, WriteMode};
+use crate::config::{CacheConfig, Config, Follow, WriteMode};
+
+const REDIS_PATIENCE: Duration = Duration::from_secs(3);
 
 /// One line of the report.
 pub(crate) enum Verdict {
@@ -43,10 +47,6 @@ pub(crate) async fn examine(mut config: Config, report: Report<'_>) {
     let Some(database) = database else { return };
     // The caches are built on a node with no Redis, which joins no fleet. A fault in its settings was reported above.
     let Ok(alone) = settings(&config, &namespace).connect().await else { return };
-    for cache in config.caches.values_mut() {
-        // A filter would scan its table. What a queue needs of Redis has been checked.
-        (cache.bloom, cache.write) = (None, cache.write.and(Some(WriteMode::Through)));
-    }
     for name in config.caches.keys() {
         if let Err(error) = examine_cache(&config, &alone, &database, name, report).await {
             report(Verdict::Failed(error));
@@ -57,9 +57,7 @@ pub(crate) async fn examine(mut config: Config, report: Report<'_>) {
         let checked = async {
             database.evict_rule(&rule.table, &rule.keys, rule.lookup.as_deref()).await?;
             let Some(url) = &rule.redis else { return Ok(()) };
-            let node = settings(&config, &namespace).redis(url).connect().await?;
-            node.close().await;
-            node.stats().redis_fault.map_or(Ok(()), |fault| Err(Error::config(fault)))
+            RedisHealth::of(url, config.redis_timeout.unwrap_or(REDIS_PATIENCE)).await.map(drop)
         };
         match checked.await {
             Ok(()) => report(Verdict::Good(format!("evict rule for {:?}", rule.table))),
@@ -112,7 +110,10 @@ async fn examine_cache(
     report: Report<'_>,
 ) -> Result<(), Error> {
     let (cache, blame) = (&config.caches[name], |error| config.blame(&["cache", name], error));
-    open_cache(alone, database, name, cache).await.map_err(blame)?;
+    // A filter would scan its table, and a queue would be flushed.
+    let harmless =
+        CacheConfig { bloom: None, write: cache.write.and(Some(WriteMode::Through)), ..cache.clone() };
+    open_cache(alone, database, name, &harmless).await.map_err(blame)?;
     for (job, select) in warm::jobs(cache) {
         database.keys(select).await.map_err(|error| job.blame(config, name, error))?;
     }

@@ -24,6 +24,15 @@ fn doctor(config: &str, code: i32, parts: &[&str]) -> String {
     report
 }
 
+async fn apply_fixes(report: &str, database: &Database, redis: &Redis) {
+    for fix in report.lines().filter_map(|line| line.trim().strip_prefix("Fix: ")) {
+        match fix.split(", and ").next().unwrap().split(", put ").next().unwrap() {
+            command if command.starts_with("CONFIG") => redis.run(&command.split(' ').collect::<Vec<_>>()),
+            statement => database.run(statement).await,
+        }
+    }
+}
+
 #[tokio::test]
 async fn init_copes_with_odd_names_keys_and_passwords_saved_on_windows() {
     let database = Database::create();
@@ -106,12 +115,7 @@ async fn doctor_finds_every_fault_in_one_run_and_its_fixes_work() {
     assert_eq!(code, 2);
     assert_has(&refusal, "binlog_format is MIXED");
 
-    for fix in report.lines().filter_map(|line| line.trim().strip_prefix("Fix: ")) {
-        match fix.split(", and ").next().unwrap().split(", put ").next().unwrap() {
-            command if command.starts_with("CONFIG") => redis.run(&command.split(' ').collect::<Vec<_>>()),
-            statement => database.run(statement).await,
-        }
-    }
+    apply_fixes(&report, &database, &redis).await;
     doctor(&config, 0, &["cache \"item\"; follows \"item\" by key", "Faults: 0. Warnings: 0."]);
 }
 
@@ -136,6 +140,30 @@ async fn doctor_checks_redis_for_a_queue_and_changes_no_data() {
     assert_eq!(tables().await, before);
     assert_eq!(shop.redis.query::<String>(&["GET", "brand::1"]), "theirs");
     assert_has(&shop.node().process.log(), "has no maxmemory");
+}
+
+#[tokio::test]
+async fn doctor_gives_the_grants_that_writes_need_and_leaves_no_key_in_an_applications_redis() {
+    let (database, theirs) = (Database::create(), Redis::start());
+    let redis = Redis::with_args(&["--maxmemory", "99mb", "--maxmemory-policy", "volatile-lru"]);
+    database.run("CREATE TABLE item (id INT PRIMARY KEY, views INT)").await;
+    let url = database.user("pw", &[&format!("SELECT ON {}.*", database.name())]).await;
+    let cache = "[cache.item]\nwrite = 'behind'\ndurability = 'memory'";
+    let config = format!("database = {url:?}\nredis = {:?}\nfollow = 'none'\n{cache}", redis.url());
+    let report = doctor(&config, 1, &["lacks INSERT, UPDATE, DELETE on", "lacks CREATE, INSERT, UPDATE on"]);
+    apply_fixes(&report, &database, &redis).await;
+    doctor(&config, 0, &["Warnings: 0."]);
+    let node = Node::serve(&config);
+    assert_eq!(node.request("PUT /v1/rows/item/1", &[], r#"{"views":5}"#).status, 204);
+    assert_eq!(node.request("POST /v1/flush", &[], "").status, 204);
+    assert_eq!(database.query::<u32>("SELECT views FROM item").await, [5]);
+
+    let rule = format!("[[evict]]\ntable = 'item'\nkeys = 'i:{{id}}'\nredis = {:?}", theirs.url());
+    let config = format!("database = {:?}\n{rule}", database.url());
+    doctor(&config, 0, &["ok       evict rule"]);
+    assert_eq!(theirs.query::<u64>(&["DBSIZE"]), 0);
+    theirs.kill();
+    doctor(&config, 1, &["line 2: evict rule"]);
 }
 
 #[test]

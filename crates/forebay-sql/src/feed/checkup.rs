@@ -1,13 +1,14 @@
-//! Checks of a server and its indexes that hold however changes are followed.
+//! Checks of a server, its indexes and its grants that hold however changes are followed.
 
 use forebay::Error;
 use futures_util::future::try_join_all;
+use mysql_async::prelude::Queryable;
 
 use super::finding::Finding;
-use super::session::{Fault, Server};
-use crate::Database;
+use super::session::{Fault, Server, Session, bounded};
 use crate::driver::{Flavor, Pool, quote};
 use crate::schema::{self, same_name};
+use crate::{Database, WATERMARK_TABLE};
 
 /// Connections that are held at once, so that a proxy that spreads them has the occasion to.
 const CONNECTIONS: usize = 4;
@@ -55,6 +56,62 @@ impl Database {
             format!("CREATE INDEX {} ON {table} ({columns})", quote(&index)),
         )))
     }
+
+    /// Checks the grants for writing `table` and, if writes are `queued`, for the watermark table.
+    pub async fn write_findings(&self, table: &str, queued: bool) -> Result<Vec<Finding>, Error> {
+        let Some(pool) = self.driver().mysql() else { return Ok(Vec::new()) };
+        let (schema, name) = table.split_once('.').unwrap_or((self.schema(), table));
+        let Some(table) = schema::table(self, schema, name).await? else { return Ok(Vec::new()) };
+        let Some(column) = table.columns.iter().rfind(|column| !column.generated) else {
+            return Ok(Vec::new());
+        };
+        let (mut session, mut findings) = (Server::of(pool).connect().await?, Vec::new());
+        let user = session.user().await?;
+
+        let name = format!("{}.{}", quote(schema), quote(name));
+        let missing = denied(&mut session, &name, &column.name, &["INSERT", "UPDATE", "DELETE"]).await?;
+        if !missing.is_empty() {
+            let problem = format!("the user lacks {missing} on {name}, so such writes will not be applied");
+            findings.push(Finding::warning(problem, format!("GRANT {missing} ON {name} TO {user}")));
+        }
+        if queued {
+            let name = format!("{}.{WATERMARK_TABLE}", quote(self.schema()));
+            let exists = schema::table(self, self.schema(), WATERMARK_TABLE).await?.is_some();
+            let needed = &["CREATE", "SELECT", "INSERT", "UPDATE"][usize::from(exists)..];
+            let missing = denied(&mut session, &name, "watermark", needed).await?;
+            if !missing.is_empty() {
+                let problem = format!("the user lacks {missing} on {name}, which write-behind needs");
+                findings.push(Finding::fault(problem, format!("GRANT {missing} ON {name} TO {user}")));
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// Lists those of `privileges` that the user lacks. Preparing a statement checks them, and runs nothing.
+async fn denied(
+    session: &mut Session,
+    table: &str,
+    column: &str,
+    privileges: &[&str],
+) -> Result<String, Fault> {
+    const TABLE_ACCESS_DENIED: u16 = 1142;
+    let (column, mut missing) = (quote(column), Vec::new());
+    for &privilege in privileges {
+        let sql = match privilege {
+            "CREATE" => format!("CREATE TABLE {table} ({column} INT PRIMARY KEY)"),
+            "INSERT" => format!("INSERT INTO {table} ({column}) VALUES (?)"),
+            "UPDATE" => format!("UPDATE {table} SET {column} = ?"),
+            "DELETE" => format!("DELETE FROM {table}"),
+            _ => format!("SELECT 1 FROM {table}"),
+        };
+        match bounded(session.conn.prep(sql)).await.err().map(|fault| (fault.code(), fault)) {
+            Some((Some(TABLE_ACCESS_DENIED), _)) => missing.push(privilege),
+            Some((None, outage)) => return Err(outage),
+            _ => {}
+        }
+    }
+    Ok(missing.join(", "))
 }
 
 fn too_old(flavor: Flavor, version: &str) -> Option<Finding> {

@@ -1,6 +1,7 @@
 //! Questions for every primary: its keys, and its health.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::InfoDict;
@@ -39,6 +40,15 @@ pub struct RedisHealth {
     pub eviction_policy: String,
     /// Whether it keeps an append-only file.
     pub append_only: bool,
+}
+
+impl RedisHealth {
+    /// Asks each primary at `url`, with no node, and so writes nothing. Fails if any is out of reach for `timeout`.
+    pub async fn of(url: &str, timeout: Duration) -> Result<Vec<Self>, Error> {
+        let redis = Redis::new(url, timeout)?;
+        redis.refresh().await?;
+        Ok(redis.health().await)
+    }
 }
 
 /// How far a scan has come. The default is its start.
