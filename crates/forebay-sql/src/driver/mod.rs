@@ -9,7 +9,7 @@ mod url;
 
 use forebay::Error;
 
-pub(crate) use self::mysql::{Flavor, Pool};
+pub(crate) use self::mysql::{Flavor, IS_READ_ONLY, Pool};
 #[cfg(feature = "sqlite")]
 pub(crate) use self::sqlite::Sqlite;
 pub(crate) use self::transaction::{Failure, Transaction};

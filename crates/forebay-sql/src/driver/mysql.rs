@@ -26,6 +26,8 @@ use crate::value::Value;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Connections are replaced at this age, so that they follow the address when it moves to another server.
 const MAX_AGE: Duration = Duration::from_secs(300);
+/// How long a server that takes writes is believed to be the one at the address, without connecting to see.
+const CONFIRMED_FOR: Duration = Duration::from_secs(1);
 const KILL_ATTEMPTS: u32 = 10;
 const KILL_PAUSE: Duration = Duration::from_secs(1);
 
@@ -37,6 +39,9 @@ const SESSION: [&str; 2] = [
      sql_mode = CONCAT('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,', REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', ''))",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
+const SERVER: &str = "SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port, @@datadir)";
+/// Newer MariaDB has words for the values of `read_only`.
+pub(crate) const IS_READ_ONLY: &str = "CONCAT(@@global.read_only) NOT IN ('0', 'OFF')";
 const CLIENT_ADDRESS: &str = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = ?";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +55,15 @@ pub(crate) struct Pool {
     flavor: Flavor,
     permits: Arc<Semaphore>,
     idle: Mutex<Vec<Session>>,
+    /// The server that a new connection last reached, and when it set out. Older ones to any other are dropped.
+    confirmed: Mutex<Option<(Vec<u8>, Instant)>>,
 }
 
 struct Session {
     conn: Conn,
     thread: Arc<Thread>,
     opened: Instant,
+    server: Vec<u8>,
 }
 
 /// A connection as the server knows it. After a restart or a failover the id alone may be someone else's.
@@ -68,7 +76,8 @@ impl Pool {
     pub(super) async fn new(opts: Opts, max_connections: usize) -> Result<Self, Error> {
         let opts: Opts = OptsBuilder::from_opts(opts).init(SESSION.to_vec()).client_found_rows(true).into();
         let permits = Arc::new(Semaphore::new(max_connections));
-        let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle: Mutex::default() };
+        let (idle, confirmed) = Default::default();
+        let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle, confirmed };
         let version = pool.select("SELECT VERSION()", Vec::new()).await?;
         if version.rows().any(|row| row[0].text().contains("MariaDB")) {
             pool.flavor = Flavor::MariaDb;
@@ -161,17 +170,56 @@ impl Pool {
         }
     }
 
+    /// Leaves behind connections to a server from which the address has moved. After a failover the old primary may
+    /// still answer, and would fill a cache that was cleared of its rows with the same rows again.
+    pub(crate) async fn follow_address(&self) -> Result<(), Error> {
+        let sql = format!("SELECT {IS_READ_ONLY}");
+        let (is_read_only, session, _permit) =
+            self.take(&sql, |conn, sql| Box::pin(conn.query_first::<bool, _>(sql.as_str()))).await?;
+        let takes_writes = is_read_only == Some(false);
+        let is_recent =
+            |(server, at): &(Vec<u8>, Instant)| *server == session.server && at.elapsed() < CONFIRMED_FOR;
+        if takes_writes && self.confirmed.lock().as_ref().is_some_and(is_recent) {
+            self.idle.lock().push(session);
+            return Ok(());
+        }
+        let now = Instant::now();
+        let kept = match self.open().await {
+            Ok(new) => {
+                *self.confirmed.lock() = Some((new.server.clone(), now));
+                if new.server == session.server {
+                    let _ = timeout(CONNECT_TIMEOUT, new.conn.disconnect()).await;
+                    session
+                } else {
+                    new
+                }
+            }
+            // A server that is out of connections still serves those that it has.
+            Err(_) if takes_writes => session,
+            Err(cause) => return Err(cause),
+        };
+        self.idle.lock().push(kept);
+        Ok(())
+    }
+
     fn take_idle(&self) -> Option<Session> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop()).find(|session| session.opened.elapsed() < MAX_AGE)
+        let (mut idle, confirmed) = (self.idle.lock(), self.confirmed.lock());
+        std::iter::from_fn(|| idle.pop()).find(|session| {
+            session.opened.elapsed() < MAX_AGE
+                && confirmed
+                    .as_ref()
+                    .is_none_or(|(server, at)| session.server == *server || session.opened > *at)
+        })
     }
 
     async fn open(&self) -> Result<Session, Error> {
         let open = async {
+            let opened = Instant::now();
             let mut conn = Conn::new(self.opts.clone()).await?;
             let id = conn.id();
             let client_address = conn.exec_first(CLIENT_ADDRESS, (id,)).await?;
-            Ok(Session { conn, thread: Arc::new(Thread { id, client_address }), opened: Instant::now() })
+            let server = conn.query_first(SERVER).await?.unwrap_or_default();
+            Ok(Session { conn, thread: Arc::new(Thread { id, client_address }), opened, server })
         };
         let address = format!("{}:{}", self.opts.ip_or_hostname(), self.opts.tcp_port());
         match timeout(CONNECT_TIMEOUT, open).await {

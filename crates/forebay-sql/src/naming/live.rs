@@ -62,8 +62,12 @@ impl<R: Reader> Live<R> {
         if known.resets >= needed {
             return Ok(known.output.clone());
         }
-        // Most clears change no schema, and those cost one statement.
         let resets = self.resets.load(Ordering::Acquire);
+        // The clear may be for a replaced primary.
+        if let Some(pool) = self.database.driver().mysql() {
+            pool.follow_address().await?;
+        }
+        // Most clears change no schema, which one statement shows.
         let now = Some(schema::fingerprint(&self.database, self.reader.tables(&known.output)).await?);
         let output = if *fingerprint == now {
             known.output.clone()

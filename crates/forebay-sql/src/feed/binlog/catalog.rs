@@ -39,6 +39,8 @@ pub(super) struct Catalog {
     /// Watches that depend on a hidden table, to which anything might cascade.
     blind: BTreeSet<usize>,
     has_news: bool,
+    /// What has been logged already.
+    warned: BTreeSet<(Object, &'static str)>,
 }
 
 impl Catalog {
@@ -48,7 +50,7 @@ impl Catalog {
         session: &mut Session,
     ) -> Result<Self, Fault> {
         let folds_case = session.one::<u8>("SELECT @@lower_case_table_names").await? != 0;
-        let (roots, definitions, concerns, blind) = Default::default();
+        let (roots, definitions, concerns, blind, warned) = Default::default();
         let (database, has_news) = (database.clone(), false);
         let mut catalog = Self {
             database,
@@ -59,6 +61,7 @@ impl Catalog {
             concerns,
             blind,
             has_news,
+            warned,
         };
         let mut tables = Vec::new();
         for watch in watches {
@@ -155,17 +158,23 @@ impl Catalog {
             return Ok(Reading::Ignore);
         }
         let Some(columns) = table_map::columns(map) else {
-            tracing::warn!(
-                ?table,
-                "a column is stored in an unknown form, so each change clears the table's caches"
-            );
+            let problem = "has a column in an unknown format, so each change to it clears: rebuild it with \
+                           ALTER TABLE ... FORCE";
+            self.warn(&table, problem);
             return Ok(Reading::Clear(concerns.iter().map(|concern| concern.watch).collect()));
         };
         let known = match self.definitions.get(&table) {
             Some(Definition::Table(known)) if known.is_stored_as(&columns) => Some(known),
             _ => None,
         };
-        let takes = concerns.iter().map(|concern| concern.take(known, &columns)).collect();
+        let takes: Vec<_> = concerns.iter().map(|concern| concern.take(known, &columns)).collect();
+        if known.is_some()
+            && concerns.iter().zip(&takes).any(|(one, take)| one.has_key() && take.key.is_none())
+        {
+            let problem = "lacks a key column, or has one that cannot be spelled, such as a float, so each change to \
+                           it clears: add the column, or change the cache's key or the rule's pattern";
+            self.warn(&table, problem);
+        }
         Ok(Reading::Walk(Plan::new(&columns, takes)))
     }
 
@@ -189,12 +198,23 @@ impl Catalog {
                 Definition::Table(known) => todo.extend(known.foreign_keys.iter().filter_map(|link| {
                     concern.through(known, link).map(|concern| (self.fold(&link.parent), concern))
                 })),
-                Definition::Hidden => drop(self.blind.insert(concern.watch)),
+                Definition::Hidden => {
+                    self.blind.insert(concern.watch);
+                    let problem = "cannot be read, so each update or delete on the server clears what depends on \
+                                   it: GRANT SELECT on it, and restart Forebay";
+                    self.warn(&table, problem);
+                }
                 Definition::NoRows => {}
             }
         }
         self.definitions.retain(|table, _| self.concerns.contains_key(table));
         Ok(())
+    }
+
+    fn warn(&mut self, table: &Object, problem: &'static str) {
+        if self.warned.insert((table.clone(), problem)) {
+            tracing::warn!("the table {}.{} {problem}", table.schema, table.name);
+        }
     }
 
     fn admit(&mut self, table: &Object) {

@@ -6,7 +6,7 @@ use super::Binlog;
 use super::barrier::Barrier;
 use super::server;
 use super::stream::{Patience, Stream};
-use crate::driver::Flavor;
+use crate::driver::{Flavor, IS_READ_ONLY};
 use crate::feed::finding::{Finding, refuse_faults};
 use crate::feed::session::{Fault, Session, column};
 
@@ -147,6 +147,5 @@ async fn role(session: &mut Session) -> Result<Option<Finding>, Fault> {
 }
 
 pub(super) async fn is_read_only(session: &mut Session) -> Result<bool, Fault> {
-    // Newer MariaDB has words for its values.
-    Ok(!matches!(session.one::<String>("SELECT @@global.read_only").await?.as_str(), "0" | "OFF"))
+    session.one(&format!("SELECT {IS_READ_ONLY}")).await
 }

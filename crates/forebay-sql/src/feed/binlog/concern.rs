@@ -72,6 +72,10 @@ impl Concern {
         })
     }
 
+    pub(super) fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
     /// What to take from rows stored as `columns`. Without a `table` that matches them, whatever may matter clears.
     pub(super) fn take(&self, table: Option<&Table>, columns: &[Storage]) -> Take {
         let key = table.zip(self.key.as_ref()).and_then(|(table, key)| {

@@ -50,7 +50,8 @@ impl Programs {
         let mut seen = BTreeSet::new();
         let mut todo: Vec<_> = steps(write).collect();
         while let Some((is_call, object)) = todo.pop() {
-            if !seen.insert((is_call, object.clone())) {
+            // Neither holds programs. Amazon RDS logs a heartbeat as a statement, with no default schema.
+            if matches!(object.schema.as_str(), "" | "mysql") || !seen.insert((is_call, object.clone())) {
                 continue;
             }
             let Some(programs) = self.of(&object.schema, session).await? else { return Ok(None) };

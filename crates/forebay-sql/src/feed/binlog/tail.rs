@@ -53,7 +53,7 @@ pub(super) struct BinlogTail {
     idle_beats: u32,
     /// MariaDB's XA transactions that were prepared at the head. The commit of one may be before it, and invisible.
     in_doubt: BTreeSet<Xid>,
-    read_only: (bool, Instant),
+    role_checked: Instant,
     /// Whether changes were skipped, so that the next batch must clear.
     skipped: bool,
 }
@@ -94,7 +94,10 @@ impl BinlogTail {
             return Err(Error::config(message).into());
         }
         let barrier = checks::before_following(&mut session).await?;
-        let read_only = (checks::is_read_only(&mut session).await?, Instant::now());
+        // Columns are read through the pool, which must be on this server too.
+        if let Some(pool) = binlog.database.driver().mysql() {
+            pool.follow_address().await?;
+        }
         let (start, mut in_doubt) =
             (Self::starting_place(&mut session, barrier, from.as_ref()).await?, BTreeSet::new());
         if from.is_none() && barrier == Barrier::Snapshot {
@@ -118,7 +121,7 @@ impl BinlogTail {
             answered: 0,
             idle_beats: 0,
             in_doubt,
-            read_only,
+            role_checked: Instant::now(),
             skipped: false,
         })
     }
@@ -217,12 +220,23 @@ impl BinlogTail {
         Ok(())
     }
 
+    /// A demoted primary goes on answering, with a binlog in which nothing happens. So while the server is read-only,
+    /// it must still be the one at the address, and must not have become a replica.
+    async fn check_role(&mut self) -> Result<(), Fault> {
+        if !checks::is_read_only(&mut self.session).await? {
+            return Ok(());
+        }
+        checks::before_following(&mut self.session).await?;
+        if self.binlog.connect().await?.server != self.session.server {
+            return Err(Error::origin("the database's address has moved to another server").into());
+        }
+        Ok(())
+    }
+
     async fn head(&mut self) -> Result<Place, Fault> {
-        if self.read_only.1.elapsed() >= ROLE_CHECK {
-            if checks::is_read_only(&mut self.session).await? != self.read_only.0 {
-                return Err(Error::origin("read_only has changed, so the primary may have moved").into());
-            }
-            self.read_only.1 = Instant::now();
+        if self.role_checked.elapsed() >= ROLE_CHECK {
+            self.check_role().await?;
+            self.role_checked = Instant::now();
         }
         if !self.in_doubt.is_empty() {
             let before = self.in_doubt.len();

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::FORMAT;
+use crate::driver::IS_READ_ONLY;
 use crate::feed::session::{Fault, Session};
 use crate::feed::touched::{Keys, Part, Touched, Values};
 use crate::feed::watch::{TableWatch, Target};
@@ -169,10 +170,14 @@ impl Tail for OutboxTail {
 
 async fn head(session: &mut Session) -> Result<Head, Fault> {
     let sql = format!(
-        "SELECT epoch, seq, (SELECT MAX(id) FROM forebay_outbox WHERE forebay_outbox.seq IS NULL) \
-         FROM forebay_outbox_head WHERE id = 1 AND format = {FORMAT}"
+        "SELECT epoch, seq, (SELECT MAX(id) FROM forebay_outbox WHERE forebay_outbox.seq IS NULL), \
+         {IS_READ_ONLY} FROM forebay_outbox_head WHERE id = 1 AND format = {FORMAT}"
     );
-    let (epoch, seq, unstamped) = session.one(&sql).await?;
+    let (epoch, seq, unstamped, is_read_only) = session.one(&sql).await?;
+    if is_read_only {
+        // Its outbox stays empty, whatever is written to the primary.
+        return Err(Error::origin("the outbox is on a read-only server: give the primary's address").into());
+    }
     Ok(Head { position: Position { format: FORMAT, server: session.server, epoch, seq }, unstamped })
 }
 

@@ -83,3 +83,12 @@ async fn start_up_gives_the_tables_and_grants_that_are_missing() {
     db.run("UPDATE forebay_outbox_head SET format = 2").await;
     assert!(watches(&url).await.err().unwrap().to_string().contains("format 2"));
 }
+
+#[tokio::test]
+async fn a_demoted_primary_proves_nothing() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let mut follower = Follower::new(watches(&db.url()).await.unwrap()).await;
+    db.run("SET GLOBAL read_only = 1").await;
+    follower.asks.0.send_modify(|ask| *ask += 1);
+    assert!(follower.next().await.unwrap_err().to_string().contains("read-only"));
+}

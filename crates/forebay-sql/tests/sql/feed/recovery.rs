@@ -1,6 +1,10 @@
 //! Whatever happens to the server or the connection, the follower goes on unaided and misses nothing.
 
-use forebay_testkit::{MySql, Proxy};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::SeqCst;
+
+use forebay_testkit::{MySql, Proxy, Redis, eventually};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 
@@ -28,7 +32,7 @@ async fn a_position_that_is_of_no_use_clears_and_following_goes_on() {
         follower.expect(why, &["*", "*"]).await;
         follower.after(&db, "UPDATE a SET n = n + 1", &["1", ""]).await;
     };
-    let purge = forebay_testkit::eventually("the old files to go", || async {
+    let purge = eventually("the old files to go", || async {
         db.run("FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY").await;
         db.query::<mysql_async::Row>("SHOW BINARY LOGS").await[0].get::<String, _>(0).unwrap()
             != "binlog.000001"
@@ -104,4 +108,45 @@ async fn a_replica_that_takes_the_same_server_id_costs_a_reconnection_and_no_mor
     }
     follower.next().await.unwrap_err();
     follower.restart(db.run("UPDATE a SET n = 1")).await.expect("a clash", &["1"]).await;
+}
+
+/// An address that can move while the connections made through it stay open, as a name in DNS does.
+async fn moving_address(target: Arc<AtomicU16>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut server = TcpStream::connect(("127.0.0.1", target.load(SeqCst))).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn every_node_leaves_a_demoted_primary_that_still_answers() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let successor = MySql::start();
+    successor.run(&format!("CREATE DATABASE {0}; USE {0}; {A_AND_B}; UPDATE a SET n = 7", db.name())).await;
+    db.run("SET GLOBAL read_only = 1").await;
+    let (target, redis) = (Arc::new(AtomicU16::new(db.port())), Redis::start());
+    let url = db.url_at(moving_address(target.clone()).await);
+    let mut nodes = Vec::new();
+    for _ in 0..2 {
+        let database = Database::connect(&url).await.unwrap();
+        let node = caches::node(&database, &redis).await;
+        let cache = caches::counters(&node, &database, "a").await;
+        caches::synced(&node).await;
+        assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 0);
+        nodes.push((cache, node));
+    }
+    // The node that does not follow reads first, so it is the one that loads.
+    nodes.sort_by_key(|(_, node)| node.stats().feeds[0].following);
+    target.store(successor.port(), SeqCst);
+    for (cache, _) in &nodes {
+        eventually("the new primary's row", || async {
+            matches!(cache.get(&1).await, Ok(Some(row)) if row.n == 7)
+        })
+        .await;
+    }
 }

@@ -81,6 +81,10 @@ async fn dml_in_statement_format_clears_what_it_reaches_and_no_more() {
 
     let reader = db.user("secret", &["SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"]).await;
     let mut blind = Follower::of_tables(&reader, &["a", "b"]).await;
+    db.run("CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value INT)").await;
+    let beat = "INSERT INTO mysql.rds_heartbeat2(id, value) values (1, 2) ON DUPLICATE KEY UPDATE value = 2";
+    db.server().run(&format!("SET binlog_format = STATEMENT; {beat}")).await;
+    blind.expect(beat, &["", ""]).await;
     blind.after(&db, "SET binlog_format = STATEMENT; UPDATE other SET n = 6", &["*", "*"]).await;
 }
 
