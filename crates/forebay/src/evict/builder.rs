@@ -145,16 +145,17 @@ impl EvictBuilder {
         let Self { rule: EvictRule { table, changes, patterns }, encoding, again_after, scan, .. } = self;
         let varying = patterns.iter().filter(|pattern| pattern.constant().is_none());
         let (scanned, unscanned): (Vec<_>, Vec<_>) = varying.partition(|pattern| scan || !pattern.has_text());
-        let identity = [changes.feed.id(), changes.watch.id(), &destination.place, &format!("{encoding:?}")];
-        let id = format!("{table}:{:016x}", xxh3_64(identity.join("\0").as_bytes()));
+        let identity = [changes.watch.id(), &destination.place, &format!("{encoding:?}")];
+        let lineage = format!("{table}:{:016x}", xxh3_64(identity.join("\0").as_bytes()));
         Ok(Rule {
             link: node.fleet.as_ref().map(|fleet| Arc::clone(&fleet.link)),
             matcher: Matcher::new(&scanned)?,
             unscanned: unscanned.iter().map(|pattern| pattern.template.clone()).collect(),
-            second_deletes: Backlog::new(node, &format!("evict:{id}")),
-            scans: Backlog::new(node, &format!("scan:{id}")),
+            second_deletes: Backlog::new(node, &format!("evict:{lineage}")),
+            scans: Backlog::new(node, &format!("scan:{lineage}")),
             counts: Counts::default(),
-            id,
+            id: format!("{lineage} on {}", changes.feed.id()),
+            lineage,
             table,
             patterns,
             destination,

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
@@ -25,10 +25,15 @@ use crate::{Change, Error, Name};
 
 /// For this long a new rule may begin several times, as nodes and other rules start.
 const FIRST_START: Millis = 60_000;
+/// A failure makes the follower open its feed again, which costs the database. So a delete is retried this long first.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Rule {
     pub(super) link: Option<Arc<Link>>,
     pub(super) id: String,
+    /// Names what it keeps in Redis. Unlike `id`, it stays the same when the database moves to another server.
+    pub(super) lineage: String,
     pub(super) table: String,
     pub(super) patterns: Vec<KeyPattern>,
     pub(super) destination: Arc<Destination>,
@@ -57,13 +62,20 @@ impl Target for Rule {
 
     /// The keys are not in this node's memory, so it makes no difference whom it follows for.
     async fn apply(&self, change: Change, _: Scope) -> Result<(), Error> {
-        self.evict(&change).await?;
+        let deadline = Instant::now() + PATIENCE;
+        while let Err(cause) = self.evict(&change).await {
+            if Instant::now() >= deadline {
+                return Err(cause);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
         match &change {
             Change::Names(names) => _ = self.counts.evicted.fetch_add(names.len() as u64, Relaxed),
             Change::All => self.report_unscanned(),
         }
-        if !self.again_after.is_zero() {
-            self.second_deletes.add(&change, self.again_after).await;
+        if !self.again_after.is_zero() && self.second_deletes.add(&change, self.again_after).await.overflowed
+        {
+            self.report_unscanned();
         }
         Ok(())
     }
@@ -100,9 +112,9 @@ impl Rule {
     async fn age(&self) -> Millis {
         let Some(link) = self.link.as_ref().filter(|link| link.is_up()) else { return 0 };
         let key = link.layout.meta("rules");
-        let note = |primary: Primary| Call::command("HSETNX").with((&key, &self.id, primary.now()));
+        let note = |primary: Primary| Call::command("HSETNX").with((&key, &self.lineage, primary.now()));
         let _ = link.redis.call(&key, note).await;
-        let reply = link.redis.call(&key, |_| Call::command("HGET").with((&key, &self.id))).await;
+        let reply = link.redis.call(&key, |_| Call::command("HGET").with((&key, &self.lineage))).await;
         reply.and_then(|reply| Ok(reply.primary.now() - reply.parse::<Millis>()?)).unwrap_or(0)
     }
 

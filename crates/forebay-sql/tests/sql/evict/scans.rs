@@ -106,14 +106,15 @@ async fn a_scan_does_not_hold_up_the_follower_and_outlives_its_node() {
 }
 
 #[tokio::test]
-async fn a_rule_that_ran_long_ago_and_lost_its_position_scans() {
+async fn a_rule_that_ran_long_ago_scans_when_the_database_has_another_address() {
     let mut app = App::new(USERS).await;
     let rule = app.start(app.rule("users", &["user:{id}"], None).await).await;
     app.forebay.close().await;
     drop(rule);
     let rules: Vec<String> = app.redis.query(&["HKEYS", "app:fb1:{app}:rules"]);
     app.redis.run(&["HINCRBY", "app:fb1:{app}:rules", &rules[0], "-3600000"]);
-    app.redis.run(&["DEL", "app:fb1:{app}:positions"]);
+    let moved = Proxy::start(app.mysql.port());
+    app.database = forebay_sql::Database::connect(&app.mysql.url_at(moved.port())).await.unwrap();
     store(&app.redis, &["user:1"]);
     app.forebay = node(&app.redis.url()).await;
     let _rule = app.start(app.rule("users", &["user:{id}"], None).await).await;

@@ -37,6 +37,11 @@ pub(crate) struct Backlog {
     added: Notify,
 }
 
+pub(crate) struct Added {
+    /// The names did not fit, and [`Change::All`] was kept in their place.
+    pub(crate) overflowed: bool,
+}
+
 impl Backlog {
     /// Backlogs with the same `name` share a journal. Nothing is acted on unless [`work`](Self::work) runs.
     pub(crate) fn new(node: &Node, name: &str) -> Self {
@@ -45,17 +50,19 @@ impl Backlog {
     }
 
     /// The change is in memory when this returns, and in the journal, if Redis takes it, when the future ends.
-    pub(crate) fn add(&self, change: &Change, delay: Duration) -> impl Future<Output = ()> + use<'_> {
+    pub(crate) fn add(&self, change: &Change, delay: Duration) -> impl Future<Output = Added> + use<'_> {
         let items = match change {
             Change::Names(names) => names.iter().cloned().map(Some).collect(),
             Change::All => vec![None],
         };
         let (due, items) = self.waiting.lock().admit(items, clock::now(), clock::millis(delay));
         self.added.notify_one();
+        let overflowed = *change != Change::All && items == [None];
         async move {
             if let Some(journal) = &self.journal {
                 journal.add(&items, due).await;
             }
+            Added { overflowed }
         }
     }
 
