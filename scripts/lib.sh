@@ -63,3 +63,12 @@ unpack_program() {
     rm -rf "$work"
     [ -x "$cache/bin/$2" ]
 }
+
+# need PROGRAM PACKAGE...: installs from conda-forge, unless the program is there.
+need() {
+    local installed
+    if ! have "$1"; then
+        installed=$(install_conda "$1" "$@")
+        PATH=$PATH:$(dirname "$installed")
+    fi
+}

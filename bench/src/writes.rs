@@ -67,8 +67,13 @@ impl Servers {
         let cache = forebay.cache("product").source(rows).write_behind(sink).build().await?;
         forebay.sync().await?;
         let behind = Arc::new(Behind(cache));
-        let sample =
-            self.counted(drive(TASKS, ids, &behind), async { Ok(forebay.flush().await?) }, ids).await?;
+        let sample = self
+            .counted(
+                drive(TASKS, ids, &behind),
+                async { Ok(forebay.flush().await.map(|()| Instant::now())?) },
+                ids,
+            )
+            .await?;
         forebay.close().await;
         ensure!(self.total().await == ids.len() as u64, "the database does not have each increment once");
         Ok(sample)
@@ -76,7 +81,7 @@ impl Servers {
 
     async fn with_updates(&self, ids: &Arc<[u64]>, pool: &Arc<Pool>) -> Result<Sample> {
         self.reset().await;
-        self.counted(drive(TASKS, ids, pool), async { Ok(()) }, ids).await
+        self.counted(drive(TASKS, ids, pool), async { Ok(Instant::now()) }, ids).await
     }
 
     /// Redisson queues each new total after it has answered, so an older one can overtake it.
@@ -90,28 +95,28 @@ impl Servers {
         let drained = async {
             // It has no flush: wait until its queue has stayed empty for longer than its delay.
             let (began, mut busy) = (Instant::now(), Instant::now());
-            while busy.elapsed() < Duration::from_millis(300) {
+            while busy.elapsed() < Duration::from_secs(1) {
                 ensure!(began.elapsed() < Duration::from_secs(300), "Redisson's queue does not drain");
                 if self.redis.query::<bool>(&["EXISTS", "{stocks}:write-behind-queue"]) {
                     busy = Instant::now();
                 }
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            Ok(())
+            Ok(busy)
         };
         self.counted(async { Ok(peer.ask(&job).await?.sample(ids.len() as u64)) }, drained, ids).await
     }
 
+    /// `drained` says when the last write left its queue.
     async fn counted(
         &self,
         round: impl Future<Output = Result<Sample>>,
-        drained: impl Future<Output = Result<()>>,
+        drained: impl Future<Output = Result<Instant>>,
         ids: &[u64],
     ) -> Result<Sample> {
         let (before, writes) = (status(&self.database, "Questions").await, ids.len() as f64);
         let (sample, acknowledged) = (round.await?, Instant::now());
-        drained.await?;
-        let wait = acknowledged.elapsed().as_secs_f64();
+        let wait = (drained.await? - acknowledged).as_secs_f64();
         let statements = status(&self.database, "Questions").await - before;
         let total = self.total().await;
         ensure!(total > 0, "no write reached the database");
