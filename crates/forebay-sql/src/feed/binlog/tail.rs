@@ -175,7 +175,11 @@ impl BinlogTail {
             }
             tokio::select! {
                 biased;
-                raw = self.stream.next() => self.read(&raw?).await?,
+                raw = self.stream.next() => {
+                    // Only a heartbeat that was waited for counts: those that piled up are older than the ask.
+                    self.idle_beats += u32::from(self.ask.is_some());
+                    self.read(&raw?).await?;
+                }
                 Ok(()) = asks.changed(), if self.ask.is_none() => {}
             }
         }
@@ -199,9 +203,9 @@ impl BinlogTail {
 
     async fn read(&mut self, raw: &RawEvent) -> Result<(), Fault> {
         let event = self.stream.read(raw)?;
-        let is_behind = self.ask.is_some_and(|(_, head)| head > self.reached);
-        self.idle_beats =
-            if is_behind && matches!(event, Event::Heartbeat) { self.idle_beats + 1 } else { 0 };
+        if !matches!(event, Event::Heartbeat) {
+            self.idle_beats = 0;
+        }
         if self.idle_beats > MAX_IDLE_BEATS {
             return Err(Error::origin("the server has logged more than it sends").into());
         }

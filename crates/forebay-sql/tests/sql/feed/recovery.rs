@@ -150,3 +150,10 @@ async fn every_node_leaves_a_demoted_primary_that_still_answers() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn heartbeats_that_piled_up_during_a_pause_are_no_fault() {
+    let (db, _) = private(&[], A_AND_B).await;
+    let mut follower = Follower::of_tables(&db.url(), &["a"]).await;
+    follower.after(&db, "DO SLEEP(7); UPDATE a SET n = 1", &["1"]).await;
+}
