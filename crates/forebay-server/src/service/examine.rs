@@ -113,7 +113,7 @@ async fn examine_cache(
     // A filter would scan its table, and a queue would be flushed.
     let harmless =
         CacheConfig { bloom: None, write: cache.write.and(Some(WriteMode::Through)), ..cache.clone() };
-    open_cache(alone, database, name, &harmless).await.map_err(blame)?;
+    open_cache(alone, database, name, &harmless, Default::default()).await.map_err(blame)?;
     for (job, select) in warm::jobs(cache) {
         database.keys(select).await.map_err(|error| job.blame(config, name, error))?;
     }

@@ -1,6 +1,7 @@
 //! From a config to running caches.
 
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use forebay::{Error, Forebay};
@@ -11,6 +12,9 @@ use super::write::Writing;
 use super::{Served, Service};
 use crate::access::Tokens;
 use crate::config::{CacheConfig, Config, Follow, Pin, WriteMode};
+
+/// A sixth of the origin's default timeout.
+const GLANCE: Duration = Duration::from_millis(500);
 
 /// Calls a builder's method if the setting is given, so that the builder keeps its default otherwise.
 pub(super) trait Given: Sized {
@@ -30,9 +34,10 @@ impl Service {
         let database = open_database(config).await.map_err(|error| config.blame(&["database"], error))?;
         let namespace = config.namespace.as_deref().unwrap_or(database.name());
         let forebay = connect(config, namespace).await?;
+        let glance = config.origin.timeout.map_or(GLANCE, |timeout| GLANCE.max(timeout / 6));
         let mut caches = HashMap::default();
         for (name, cache) in &config.caches {
-            let served = open_cache(&forebay, &database, name, cache).await;
+            let served = open_cache(&forebay, &database, name, cache, glance).await;
             caches.insert(
                 name.clone().into_bytes(),
                 served.map_err(|error| config.blame(&["cache", name], error))?,
@@ -92,6 +97,7 @@ pub(super) async fn open_cache(
     database: &Database,
     name: &str,
     config: &CacheConfig,
+    glance: Duration,
 ) -> Result<Served, Error> {
     let hottest = match config.pin {
         Some(Pin::Hottest(count)) => Some(count),
@@ -131,6 +137,7 @@ pub(super) async fn open_cache(
         keyless: config.is_keyless(),
         holds_lists: config.many || config.is_keyless(),
         writing,
+        glance,
     })
 }
 

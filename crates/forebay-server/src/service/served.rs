@@ -1,5 +1,7 @@
 //! One cache, as clients see it.
 
+use std::time::Duration;
+
 use forebay::{Answer, Audit, Cache, Error};
 use forebay_sql::Json;
 
@@ -12,6 +14,8 @@ pub(crate) struct Served {
     pub(crate) keyless: bool,
     pub(crate) holds_lists: bool,
     pub(super) writing: Option<Writing>,
+    /// How long a write waits for a read before or after it.
+    pub(super) glance: Duration,
 }
 
 impl Served {

@@ -34,7 +34,12 @@ impl Served {
 
     /// The row after a write. The write stands even if the row cannot be read, so that is no error.
     pub(crate) async fn written_row(&self, key: &str) -> Option<Json> {
-        self.read(key).await.ok()?.value.as_deref().cloned()
+        self.glance(async { self.read(key).await.ok()?.value.as_deref().cloned() }).await
+    }
+
+    /// A write does not wait long for a read, or its client would give up and repeat it.
+    async fn glance<T>(&self, look: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::time::timeout(self.glance, look).await.ok()?
     }
 
     /// Every write that was set aside, oldest first, a page at a time.
@@ -65,11 +70,11 @@ impl Service {
     /// A write that needs its row is not queued for one that is known to be missing, since it would only be set aside.
     pub(crate) async fn write(&self, cache: &Served, key: &str, write: Write) -> Result<Written, Error> {
         let needs_row = cache.writing()?.behind && matches!(write, Write::Update(_) | Write::Increment(_));
-        if needs_row
-            && cache.is_missing(key).await
-            && self.sync().await.is_ok()
-            && cache.is_missing(key).await
-        {
+        let is_missing = async {
+            (cache.is_missing(key).await && self.sync().await.is_ok() && cache.is_missing(key).await)
+                .then_some(())
+        };
+        if needs_row && cache.glance(is_missing).await.is_some() {
             return Err(Error::new(
                 ErrorKind::Refused,
                 "the write was refused: there is no row with this key",

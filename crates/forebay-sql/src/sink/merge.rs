@@ -2,7 +2,8 @@
 //!
 //! Increments of a key are summed, and put off until its next other write or the end, where many keys share a
 //! statement. A put or an update replaces the key's last one if that sets the same columns, unless one of them is
-//! unique: then other rows' writes may depend on the value in between. All else keeps its order.
+//! unique: then other rows' writes may depend on the value in between. Nor does it pass a delete, which
+//! may cascade. All else keeps its order.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +40,9 @@ pub(super) fn merge(table: Table<'_>, changes: Vec<(Name, Change)>) -> Merged {
                 in_order[at].action = change.action
             }
             _ => {
+                if matches!(change.action, Action::Delete) {
+                    latest = HashMap::default();
+                }
                 latest.insert(name, in_order.len());
                 in_order.push(change);
             }

@@ -183,3 +183,20 @@ async fn a_missing_table_delays_writes_and_a_dropped_column_sets_them_aside() {
     let aside = posts.set_aside(0).await.unwrap();
     assert!(matches!(aside.as_slice(), [only] if only.reason.contains("no column \"price\"")), "{aside:?}");
 }
+
+#[tokio::test]
+async fn a_put_is_not_merged_across_a_delete_that_cascades() {
+    let setup = "CREATE TABLE post (id INT PRIMARY KEY, parent INT, views INT, likes INT,
+        FOREIGN KEY (parent) REFERENCES post (id) ON DELETE CASCADE); INSERT INTO post (id) VALUES (1)";
+    let (fixture, redis) = (Fixture::mysql(setup).await, Redis::start());
+    let (_forebay, posts) =
+        node(&redis, fixture.table("post").columns(["parent", "views", "likes"]), NEVER).await.unwrap();
+    let child = || Write::Put(document(r#"{"parent":1}"#));
+    for (key, write) in
+        [("2", child()), ("1", Write::Delete), ("1", Write::Put(document("{}"))), ("2", child())]
+    {
+        posts.write(key, write).await.unwrap();
+    }
+    posts.flush().await.unwrap();
+    assert_eq!(get(&posts, "2").await, r#"{"parent":1,"views":null,"likes":null}"#);
+}

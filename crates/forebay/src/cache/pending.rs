@@ -35,22 +35,26 @@ impl WithPending {
     }
 
     async fn load_all(&self, spellings: Vec<&str>) -> Result<Loads, Error> {
-        let (mut pending, mut too_many) = (Vec::with_capacity(spellings.len()), None);
+        let (mut pending, mut lasts, mut too_many) = (Vec::new(), Vec::new(), false);
         for key in self.behind.pending(&self.names(&spellings).await?).await? {
             match key {
-                Pending::Entries(entries) => pending.push(entries),
-                Pending::Through(last) => too_many = too_many.max(Some(last)),
+                Pending::Entries(entries) => {
+                    lasts.push(entries.last().map(|entry| entry.number));
+                    pending.push(entries);
+                }
+                Pending::Through(last) => {
+                    lasts.push(Some(last));
+                    too_many = true;
+                }
             }
         }
-        let last = pending.iter().flatten().map(|entry| entry.number).max().max(too_many);
-        let Some(last) = last else { return self.stored.load(spellings).await };
-        if too_many.is_none()
-            && let Some(loads) = self.foresee(&spellings, &mut pending).await?
-        {
+        let Some(&last) = lasts.iter().flatten().max() else { return self.stored.load(spellings).await };
+        if !too_many && let Some(loads) = self.foresee(&spellings, &mut pending).await? {
             return Ok(loads);
         }
-        step_aside(self.behind.flush_through(last)).await?;
-        self.stored.load(spellings).await
+        let flushed = step_aside(self.behind.flush_for_load(last)).await;
+        let loads = self.stored.load(spellings).await?.into_iter().zip(lasts);
+        Ok(loads.map(|(load, last)| if last.is_some() { flushed.clone().and(load) } else { load }).collect())
     }
 
     /// `None` if only the origin can tell what the writes will leave.

@@ -27,6 +27,7 @@ use crate::{Error, ErrorKind, Name, Write};
 
 const FLUSHER_LEASE: Duration = Duration::from_secs(2);
 const STATUS_EVERY: Duration = Duration::from_millis(500);
+const NAMING_EVERY: Duration = Duration::from_millis(100);
 /// How many set-aside writes one call to Redis handles.
 const ASIDE_PAGE: usize = 64;
 
@@ -140,7 +141,21 @@ impl Behind {
                 self.fault.note(&status.and(queue.promise.check().await));
             }
         };
-        tokio::join!(flush, watch);
+        tokio::join!(flush, watch, self.keep_naming());
+    }
+
+    /// After a clear the naming must ask the origin once. Asking now lets writes be taken if the origin goes down.
+    async fn keep_naming(&self) {
+        let Flusher { local, admission, .. } = &*self.flusher;
+        let Some(naming) = &local.naming else { return };
+        let mut known = None;
+        loop {
+            tokio::time::sleep(NAMING_EVERY).await;
+            let generation = Some(local.generation());
+            if generation != known && admission.run(shielded(naming.ask(&[]))).await.is_ok() {
+                known = generation;
+            }
+        }
     }
 
     async fn status(&self) -> Result<Status, Error> {
@@ -157,13 +172,17 @@ impl Behind {
     }
 
     pub(crate) async fn flush(&self) -> Result<(), Error> {
-        self.flush_through(self.status().await?.tail).await?;
+        self.flusher.flush_through(self.status().await?.tail).await?;
         let _ = self.status().await;
         Ok(())
     }
 
-    pub(crate) async fn flush_through(&self, last: u64) -> Result<(), Error> {
-        self.flusher.flush_through(last).await
+    /// For a load, which keeps half of its time to answer for the keys that have no pending writes.
+    pub(crate) async fn flush_for_load(&self, last: u64) -> Result<(), Error> {
+        let limit = self.flusher.admission.limits.timeout / 2;
+        tokio::time::timeout(limit, self.flusher.flush_through(last)).await.unwrap_or_else(|_| {
+            Err(Error::origin(format!("the key's pending writes could not be applied within {limit:?}")))
+        })
     }
 
     pub(crate) async fn pending(&self, names: &[Name]) -> Result<Vec<Pending>, Error> {

@@ -16,6 +16,8 @@ use crate::{Change, Error, ErrorKind, Name, Write};
 pub(super) const SIZES: Sizes = Sizes { batch: 1024, eager: 1, workers: 1, queue: 1 << 16 };
 /// About the most bytes in one script.
 const BATCH_BYTES: usize = 4 << 20;
+/// Increments that are summed are set aside together, so one that the origin is likely to refuse stays alone.
+const SUMMED: std::ops::RangeInclusive<i64> = 1..=1000;
 /// The longest write that is queued, as it is stored.
 pub const MAX_QUEUED_WRITE_BYTES: usize = 1 << 20;
 
@@ -106,7 +108,7 @@ pub(super) fn full() -> Error {
     )
 }
 
-/// Sums the increments of a field that follow one another for a key.
+/// Sums the small increments of a field that follow one another for a key.
 fn merge(batch: Vec<Request>) -> Vec<Merged> {
     let mut merged: Vec<Merged> = Vec::with_capacity(batch.len());
     let mut latest: HashMap<Name, usize> = HashMap::default();
@@ -126,5 +128,9 @@ fn merge(batch: Vec<Request>) -> Vec<Merged> {
 fn absorb(earlier: &mut Write, later: &Write) -> bool {
     let (Write::Increment(earlier), Write::Increment(later)) = (earlier, later) else { return false };
     let ([(field, total)], [(same, more)]) = (earlier.as_mut_slice(), later.as_slice()) else { return false };
-    total.checked_add(*more).filter(|_| field == same).map(|sum| *total = sum).is_some()
+    let harmless = field == same && SUMMED.contains(total) && SUMMED.contains(more);
+    if harmless {
+        *total += more;
+    }
+    harmless
 }

@@ -106,7 +106,7 @@ impl Flusher {
 
         // Another flusher may have died between the origin and Redis.
         let watermark = Watermark(self.admission.run(shielded(self.sink.watermark(&queue))).await?);
-        if let Some(number) = watermark.refusal() {
+        if let Some(number) = watermark.refusal().filter(|&number| page[0].number <= number) {
             self.queue.refuse(&queue, number, "").await?;
         }
         let passed = page.partition_point(|entry| watermark.has_passed(entry));

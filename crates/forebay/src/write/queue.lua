@@ -44,7 +44,9 @@ local function open(fresh)
   local info = redis.call('INFO', 'replication')
   local this, attached = string.match(info, 'master_replid:(%x+)'), string.find(info, 'state=online', 1, true)
   if this ~= primary then
-    primary, id, replicated = this, fresh, false
+    -- A replica that was promoted may go on alone. A primary that restarted may not: it may be about to be replaced.
+    replicated = replicated and string.match(info, 'master_replid2:(%x+)') ~= primary
+    primary, id = this, fresh
   end
   replicated = replicated or attached ~= nil
   redis.call('HSET', STATE, 'format', FORMAT, 'primary', primary, 'id', id, 'replicated', replicated and 1 or 0)

@@ -64,19 +64,20 @@ impl Queue {
         let args = |call: Call| {
             sequel.cloned().into_iter().fold(call.with(fresh_id()).with(terms).with(bodies), Call::then)
         };
-        let reply = self.step(&self.promise.lane, "push", args).await.map_err(|cause| in_doubt(&cause))?;
+        let reply = self.step(&self.promise.lane, "push", args).await.map_err(unconfirmed)?;
         let primary = reply.primary;
         let (taken, replicated): (i64, bool) =
             if sequel.is_some() { reply.parse::<(_, Value)>()?.0 } else { reply.parse()? };
         let taken = usize::try_from(taken).map_err(|_| {
-            Error::new(
-                ErrorKind::Redis,
-                "the write was not taken, since the Redis primary has no replica to hold it: bring one back, or \
-                 restart the primary if its replicas are gone for good",
-            )
+            let state = String::from_utf8_lossy(&self.keys[0]);
+            let message = format!(
+                "the write was not taken, since the Redis primary has no replica to hold it: bring one back, or if \
+                 they are gone for good run `HSET {state} replicated 0`"
+            );
+            Error::new(ErrorKind::Redis, message)
         })?;
         if taken > 0 {
-            self.promise.confirm(primary, replicated).await.map_err(|cause| in_doubt(&cause))?;
+            self.promise.confirm(primary, replicated).await.map_err(unconfirmed)?;
         }
         Ok(taken)
     }
@@ -130,6 +131,11 @@ impl Queue {
             self.step(&self.main, "status", |call| call).await?.parse()?;
         Ok(Status { tail, queued: tail - head, set_aside, oldest_millis })
     }
+}
+
+/// Whatever the cause, its kind must not be one that says that nothing changed.
+fn unconfirmed(cause: Error) -> Error {
+    in_doubt(&Error::new(ErrorKind::Redis, cause))
 }
 
 /// Not from fastrand: a program may have seeded that, alike in every process.

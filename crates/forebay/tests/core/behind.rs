@@ -231,3 +231,26 @@ async fn closing_applies_what_is_queued() {
     node.forebay.close().await;
     assert_eq!(ledger.row(1), Some(1));
 }
+
+#[tokio::test]
+async fn a_key_whose_writes_cannot_be_applied_fails_alone() {
+    let (redis, ledger) = (durable_redis(), Ledger::with_rows([1, 2]));
+    let node = ledger.behind_with(settings(&redis.url()).timeout(Duration::from_secs(6)), |cache| cache);
+    let node = node.await.unwrap();
+    node.counts.update(&1, &4).await.unwrap();
+    let _stuck = ledger.hold(Point::BeforeCommit);
+    let (written, other) = tokio::join!(node.counts.get(&1), node.get(2));
+    assert!(written.unwrap_err().to_string().contains("could not be applied"));
+    assert_eq!(other, Some(0));
+}
+
+#[tokio::test]
+async fn only_small_positive_increments_share_an_entry() {
+    let (redis, ledger) = (durable_redis(), Ledger::default());
+    let node = ledger.behind(&redis.url()).await;
+    try_join_all([1, 2, 1 << 40, -1, -1].map(|amount| node.add(1, amount))).await.unwrap();
+    node.counts.flush().await.unwrap();
+    let aside = node.counts.set_aside(0).await.unwrap();
+    let expected = [3, 1 << 40, -1, -1].map(|amount| forebay::Write::Increment(vec![("n".into(), amount)]));
+    assert_eq!(aside.into_iter().map(|it| it.write).collect::<Vec<_>>(), expected);
+}

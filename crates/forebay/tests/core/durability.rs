@@ -142,3 +142,25 @@ async fn on_a_cluster_the_queue_shares_a_slot_and_survives_a_failover() {
     node.counts.flush().await.unwrap();
     assert!((1..=20).all(|key| ledger.row(key) == Some(1)));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_primary_that_restarts_without_its_replica_takes_no_writes_until_told_to() {
+    let (primary, ledger) = (durable_redis(), Ledger::default());
+    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.catch_up_with(&primary);
+    let node = ledger.behind(&primary.url()).await;
+    until_writable(&node).await;
+    replica.kill();
+    primary.kill();
+    primary.restart();
+
+    eventually("Redis", || async {
+        node.counts.set_aside(0).await.is_ok() && node.forebay.sync().await.is_ok()
+    })
+    .await;
+    let advice = "HSET shop:fb1:q:{count}:state replicated 0";
+    let refused = async || node.counts.put(&0, &0).await.unwrap_err().to_string().contains(advice);
+    eventually("the advice", refused).await;
+    primary.run(&advice.split(' ').collect::<Vec<_>>());
+    until_writable(&node).await;
+}
