@@ -85,8 +85,8 @@ impl CacheConfig {
 
     /// Finds a setting that the others would leave with no effect, and returns its name and the fix.
     pub(super) fn check(&self, name: &str) -> Result<(), (&'static str, &'static str)> {
-        const IN_THE_QUERY: &str = "a cache with a `query` takes no table, columns, where, order_by or limit: \
-                                    write that in the query";
+        const IN_THE_QUERY: &str =
+            "a cache with a `query` takes no table, columns or where: write that in the query";
         const NEEDS_MANY: &str = "order_by and limit shape a list: add many = true";
         const NEEDS_KEY: &str = "a query with no `key` has one value, and takes no depends, bloom, warm or pin: \
                                  set `key` to the result column that holds the key";
@@ -103,8 +103,6 @@ impl CacheConfig {
             ("table", query && self.table.is_some(), IN_THE_QUERY),
             ("columns", query && self.columns.is_some(), IN_THE_QUERY),
             ("where", query && self.filter.is_some(), IN_THE_QUERY),
-            ("order_by", query && self.order_by.is_some(), IN_THE_QUERY),
-            ("limit", query && self.limit.is_some(), IN_THE_QUERY),
             ("order_by", !self.many && self.order_by.is_some(), NEEDS_MANY),
             ("limit", !self.many && self.limit.is_some(), NEEDS_MANY),
             (
@@ -134,7 +132,7 @@ impl CacheConfig {
                 !writes && self.counters.is_some(),
                 "counters are written: add write = \"through\" or \"behind\"",
             ),
-            ("durability", !queues && self.durability.is_some(), NEEDS_BEHIND),
+            ("durability", !writes && self.durability.is_some(), NEEDS_BEHIND),
             ("flush_every", !queues && self.flush_every.is_some(), NEEDS_BEHIND),
             ("max_batch", !queues && self.max_batch.is_some(), NEEDS_BEHIND),
             ("max_queued", !queues && self.max_queued.is_some(), NEEDS_BEHIND),

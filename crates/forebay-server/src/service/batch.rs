@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use forebay::{Answer, Error};
+use forebay::{Answer, Error, MAX_LOAD_KEYS};
 use forebay_sql::Json;
 use futures_util::future::try_join_all;
 
@@ -20,8 +20,13 @@ pub(crate) async fn read_many(keys: &[(&Served, String)]) -> Result<Vec<Answer<J
     if let [(cache, key)] = keys {
         return Ok(vec![cache.read(key).await?]);
     }
-    let (mut answers, mut bytes) = (Vec::with_capacity(keys.len()), 0);
-    for part in keys.chunks(KEYS_AT_ONCE) {
+    let (mut answers, mut bytes) = (Vec::with_capacity(keys.len()), 0_usize);
+    while answers.len() < keys.len() {
+        // Large rows are read fewer at a time, so that little more than the limit is ever held.
+        let size = bytes
+            .checked_div(answers.len())
+            .map_or(MAX_LOAD_KEYS, |each: usize| MAX_REPLY_BYTES / 4 / each.max(1));
+        let part = &keys[answers.len()..keys.len().min(answers.len() + size.clamp(1, KEYS_AT_ONCE))];
         let reads = by_cache(part).map(|(served, places)| async move {
             let keys: Vec<&str> = places.iter().map(|place| part[*place].1.as_str()).collect();
             served.cache.read_many(keys).await.map(|answers| places.into_iter().zip(answers))

@@ -153,7 +153,7 @@ async fn start_up_refuses_settings_that_cannot_hold() {
     let cases = [
         ("write = \"behind\"", "`appendonly no`"),
         ("", "add write"),
-        ("write = \"through\"\ndurability = \"memory\"", "are for the queue"),
+        ("write = \"through\"\nmax_batch = 10", "are for the queue"),
         ("write = \"through\"\nkey = \"views\"\nmany = true", "not a list"),
     ];
     for (settings, part) in cases {

@@ -10,7 +10,7 @@ mod transaction;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forebay::Error;
+use forebay::{Error, ErrorKind};
 use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Params};
@@ -164,7 +164,7 @@ impl Pool {
                     if !is_disconnect(&cause) {
                         self.idle.lock().push(session);
                     }
-                    return Err(failure(&cause));
+                    return Err(failure_of_select(&cause));
                 }
             }
         }
@@ -284,6 +284,18 @@ fn failure(cause: &mysql_async::Error) -> Error {
     match cause {
         mysql_async::Error::Server(error) if error.state.starts_with("42") => Error::config(explain(cause)),
         _ => Error::origin(format!("the database failed: {}", explain(cause))),
+    }
+}
+
+/// An overflow, or a subquery with too many rows, is the fault of some row that the statement met.
+fn failure_of_select(cause: &mysql_async::Error) -> Error {
+    match cause {
+        mysql_async::Error::Server(error)
+            if ["21", "22"].iter().any(|class| error.state.starts_with(class)) =>
+        {
+            Error::new(ErrorKind::Refused, explain(cause))
+        }
+        _ => failure(cause),
     }
 }
 

@@ -14,7 +14,10 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Reads what follows `mysql://`. The last `@` ends the password, so its punctuation needs no escaping.
 pub(super) fn options(url: &str) -> Result<Opts, Error> {
-    let (login, rest) = url.rsplit_once('@').unwrap_or(("", url));
+    // A path in a parameter may have one too, as in openssl@3.
+    let first_parameter = ["?ssl", "?socket"].iter().filter_map(|start| url.rfind(start)).max();
+    let at = first_parameter.and_then(|end| url[..end].rfind('@')).or_else(|| url.rfind('@'));
+    let (login, rest) = at.map_or(("", url), |at| (&url[..at], &url[at + 1..]));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (place, parameters) = rest.split_once('?').unwrap_or((rest, ""));
     let (address, name) = place.split_once('/').unwrap_or((place, ""));
@@ -125,4 +128,14 @@ impl Parameters {
 fn read(parameter: &str, path: &str) -> Result<Vec<u8>, Error> {
     std::fs::read(path)
         .map_err(|cause| Error::config(format!("cannot read the file of {parameter}: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_at_sign_may_be_in_the_password_and_in_a_path() {
+        let options = super::options("app:p@ss@db/shop?socket=/opt/mysql@8.4/mysql.sock").unwrap();
+        assert_eq!((options.pass(), options.ip_or_hostname()), (Some("p@ss"), "db"));
+        assert_eq!(options.socket(), Some("/opt/mysql@8.4/mysql.sock"));
+    }
 }

@@ -98,6 +98,19 @@ impl Catalog {
         !self.syntax.mariadb && !self.names_only_tables()
     }
 
+    /// A view that has an `ORDER BY`.
+    pub(crate) fn ordered_view(&self) -> Option<&str> {
+        let is_ordered = |table: &&TableInfo| {
+            let query = table.view.as_deref().and_then(|sql| self.syntax.view(&table.name, sql).ok());
+            query.is_some_and(|query| query.order_by.is_some())
+        };
+        self.relations
+            .iter()
+            .map(|relation| &relation.table)
+            .find(is_ordered)
+            .map(|table| table.name.as_str())
+    }
+
     pub(super) fn find(&self, object: &ObjectName) -> Option<usize> {
         *self.spellings.get(&self.spelled(object))?
     }

@@ -66,8 +66,14 @@ fn volatile(tokens: &[Token], at: usize, stored: &[String], sqlite: bool) -> Opt
         [Token::Word(word), ..] if word.quote_style.is_none() && word.value.starts_with('@') => {
             Some(format!("the variable {}", word.value))
         }
-        [Token::SingleQuotedString(text), ..] if sqlite && among("now localtime", text) => {
+        [Token::SingleQuotedString(text), ..] if sqlite && among("now localtime subsec subsecond", text) => {
             Some(format!("'{text}'"))
+        }
+        // SQLite takes a quoted word that names no column for text.
+        [Token::Word(word), ..]
+            if sqlite && word.quote_style == Some('"') && among("now localtime", &word.value) =>
+        {
+            Some(word.to_string())
         }
         [Token::Word(word), Token::LParen, rest @ ..] => {
             let name = &word.value;

@@ -1,7 +1,7 @@
 //! Loads a batch of keys with one statement, and gives each row to the keys that have its name.
 
 use foldhash::HashMap;
-use forebay::{Error, Loaded, MAX_LOAD_KEYS, Name};
+use forebay::{Error, ErrorKind, Loaded, MAX_LOAD_KEYS, Name};
 use serde::de::DeserializeOwned;
 
 use super::MAX_LIST_ROWS;
@@ -12,6 +12,8 @@ use crate::value::{Value, decode_list, decode_row, spell_key};
 
 /// The most parts in the union that loads lists with a `limit`. Each costs memory in the server.
 const MAX_UNION_KEYS: usize = 64;
+/// Enough to single out four bad keys in a full batch. With more, the query itself is at fault.
+const MAX_REFUSALS: usize = 36;
 
 impl Plan {
     /// Fails with [`ErrorKind::Config`](forebay::ErrorKind::Config) if the schema is no longer the one planned for.
@@ -31,7 +33,7 @@ impl Plan {
                 });
             }
         }
-        let (results, too_long) = self.fetch(&distinct).await?;
+        let (results, failed) = self.fetch(&distinct).await?;
         let mut lists = vec![Vec::new(); distinct.len()];
         for (keys, result) in &results {
             for (row, name) in result.rows().zip(self.names_of_rows(result).await?) {
@@ -45,10 +47,8 @@ impl Plan {
         }
         let outcome = |(spelling, key): (&&str, &Result<Resolved, Error>)| {
             let rows = match places.get(&key.as_ref().map_err(Error::clone)?.name) {
-                Some(place) if too_long.contains(place) => {
-                    return Err(Error::origin(format!(
-                        "the key {spelling:?} has more than {MAX_LIST_ROWS} rows: set a `limit`"
-                    )));
+                Some(place) if failed.contains_key(place) => {
+                    return Err(Error::origin(format!("the key {spelling:?} {}", failed[place])));
                 }
                 Some(&place) => lists[place].as_slice(),
                 None => &[],
@@ -62,25 +62,36 @@ impl Plan {
             .collect())
     }
 
-    /// Returns each statement's result with the range of `keys` that it is for, and the keys with too many rows.
-    async fn fetch(&self, keys: &[&str]) -> Result<(Vec<(Keys, ResultSet)>, Vec<usize>), Error> {
+    /// Returns each statement's result with the range of `keys` that it is for, and why each key failed that did.
+    /// A batch that fails for the sake of some key is halved until that key is alone.
+    async fn fetch(&self, keys: &[&str]) -> Result<(Vec<(Keys, ResultSet)>, HashMap<usize, String>), Error> {
         let at_once =
             self.limit.map_or(MAX_LOAD_KEYS, |limit| (MAX_LIST_ROWS / limit).clamp(1, MAX_UNION_KEYS));
         let mut pending: Vec<Keys> =
             (0..keys.len()).step_by(at_once).map(|at| at..keys.len().min(at + at_once)).collect();
-        let (mut results, mut too_long) = (Vec::new(), Vec::new());
+        let (mut results, mut failed, mut refusals) = (Vec::new(), HashMap::default(), 0);
         while let Some(range) = pending.pop() {
-            let result = self.select(&keys[range.clone()]).await?;
-            if result.rows().len() <= MAX_LIST_ROWS {
-                results.push((range, result));
-            } else if range.len() == 1 {
-                too_long.push(range.start);
+            let why = match self.select(&keys[range.clone()]).await {
+                Ok(result) if result.rows().len() <= MAX_LIST_ROWS => {
+                    results.push((range, result));
+                    continue;
+                }
+                Ok(_) => format!("has more than {MAX_LIST_ROWS} rows: set a `limit`"),
+                Err(cause) if cause.kind() != ErrorKind::Refused => return Err(cause),
+                Err(cause) if refusals == MAX_REFUSALS => return Err(Error::origin(cause)),
+                Err(cause) => {
+                    refusals += 1;
+                    format!("cannot be loaded: {cause}")
+                }
+            };
+            if range.len() == 1 {
+                failed.insert(range.start, why);
             } else {
                 let middle = range.start + range.len() / 2;
                 pending.extend([range.start..middle, middle..range.end]);
             }
         }
-        Ok((results, too_long))
+        Ok((results, failed))
     }
 
     async fn select(&self, keys: &[&str]) -> Result<ResultSet, Error> {

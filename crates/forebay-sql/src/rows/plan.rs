@@ -7,7 +7,7 @@ use super::scan::Scan;
 use super::target::Target;
 use crate::Database;
 use crate::naming::{Keys, Reader};
-use crate::query::{Catalog, Read, Syntax, Template, break_ties, reads, refuse_volatile};
+use crate::query::{Catalog, Read, Syntax, Template, break_ties, is_limited, reads, refuse_volatile};
 use crate::schema::{Column, ColumnType, list, same_name};
 use crate::value::Fields;
 
@@ -53,6 +53,12 @@ impl Plan {
             true => reads(database, &query, &catalog, (&key, &keys), &depends).await?,
             false => Vec::new(),
         };
+        let needs_order = query.order_by.is_none() && (definition.many || is_limited(&query));
+        if let Some(view) = catalog.ordered_view().filter(|_| needs_order) {
+            return Err(Error::config(format!(
+                "the order of the view {view:?} is not kept: repeat it in the query, or in `order_by`"
+            )));
+        }
         if !totally_ordered {
             break_ties(syntax, &mut query, &columns[..columns.len() - hidden], definition.many)?;
         }

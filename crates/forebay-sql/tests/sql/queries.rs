@@ -26,7 +26,7 @@ pub(crate) const CLAIMS: &[(&str, &str, &str)] = &[
     ("SELECT id AS k, v FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.p = a.id)", "a.id b.p", ""),
     ("SELECT id AS k, v FROM a WHERE v > (SELECT AVG(v) FROM a)", "", "a.id"),
     ("SELECT id AS k, v FROM a ORDER BY v, id LIMIT 3", "", "a.id"),
-    ("SELECT id AS k, v FROM top", "", "a.id"),
+    ("SELECT id AS k, v FROM top ORDER BY v", "", "a.id"),
     ("SELECT id AS k, RANK() OVER (ORDER BY v) AS r FROM a", "", "a.id"),
     ("SELECT p AS k, RANK() OVER (PARTITION BY p ORDER BY v) AS r FROM a", "a.p", ""),
     ("SELECT id AS k, (SELECT COUNT(*) FROM a x WHERE x.p = a.p) AS n FROM a", "", "a.id"),
@@ -166,8 +166,12 @@ async fn what_changes_by_itself_is_refused_unless_unfollowed() {
         ("EXISTS (SELECT 1 FROM information_schema.ENGINES)", "information_schema"),
     ];
     let sqlite = Fixture::sqlite(TABLES).await;
-    let of_sqlite =
-        [("date('now') > ''", "'now'"), ("random() <> 0", "RANDOM()"), ("unixepoch() > 0", "UNIXEPOCH()")];
+    let of_sqlite = [
+        ("date('now') > ''", "'now'"),
+        ("random() <> 0", "RANDOM()"),
+        ("unixepoch() > 0", "UNIXEPOCH()"),
+        ("date(\"now\") > ''", "now"),
+    ];
     for (fixture, cases) in [(&mysql, of_mysql.as_slice()), (&sqlite, &of_sqlite)] {
         for (condition, reason) in cases {
             refused(fixture.table("a").filter(condition), &[reason, "follow = \"none\""]).await;
@@ -190,4 +194,22 @@ async fn a_view_that_cannot_be_seen_into_names_the_grant() {
     let database = forebay_sql::Database::connect(&url).await.unwrap();
     refused(database.table("sums").key(["p"]), &["GRANT SHOW VIEW"]).await;
     database.table::<forebay_sql::Json>("sums").key(["p"]).unfollowed().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_row_that_the_query_fails_on_fails_only_its_own_key() {
+    let fixture = Fixture::mysql(TABLES).await;
+    let rows = fixture.query("SELECT id, CAST(v AS UNSIGNED) - 15 AS rest FROM a").key(["id"]).await.unwrap();
+    let loaded = forebay::Source::load(&rows, &[1, 2, 3, 4]).await.unwrap();
+    let failed: Vec<bool> = loaded.iter().map(|load| matches!(load, forebay::Loaded::Failed(_))).collect();
+    assert_eq!(failed, [false, false, true, false]);
+}
+
+#[tokio::test]
+async fn a_list_that_would_lose_the_order_of_its_view_is_refused() {
+    for fixture in Fixture::both(TABLES).await {
+        refused(fixture.query("SELECT * FROM top"), &["\"top\"", "order"]).await;
+        let rows = fixture.query("SELECT * FROM top ORDER BY v").await.unwrap();
+        assert_eq!(ids(&rows, &[""]).await, ["3 2 1"]);
+    }
 }

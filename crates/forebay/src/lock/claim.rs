@@ -94,6 +94,8 @@ pub(super) struct Ticket {
     outstanding: AtomicBool,
     /// The lock is held, and its lane may be blocked by the `WAIT` of others.
     avoid_lane: AtomicBool,
+    /// The id of the primary whose replicas confirmed the hold, or 0.
+    replicated_from: AtomicU64,
 }
 
 impl Ticket {
@@ -126,13 +128,26 @@ impl Ticket {
         if primary.replicas > 0 {
             self.replicate(primary, copies).await?;
             self.avoid_lane.store(true, Relaxed);
+            self.replicated_from.store(primary.id, Relaxed);
         }
         Ok(Answer::Held { token })
     }
 
     /// Starts the lease again. False if the lock is no longer this claim's.
+    ///
+    /// A primary that has lost its replicas may have been replaced by one of them, which gives the lock away when the
+    /// last renewal that it saw runs out. So on the primary where the hold was replicated, a renewal must be too.
     pub(super) async fn renew(&self) -> Result<bool, Error> {
-        Ok(self.link().call(&self.key, |_| self.entry("renew", 0)).await?.parse::<Status>()?.0)
+        let replicated_from = self.replicated_from.load(Relaxed);
+        let link = if replicated_from == 0 { self.link() } else { &self.registry.lane };
+        let reply = link.call(&self.key, |_| self.entry("renew", 0)).await?;
+        let mut primary = reply.primary;
+        let (held, ..): Status = reply.parse()?;
+        if held && primary.id == replicated_from {
+            primary.replicas = primary.replicas.max(1);
+            self.replicate(primary, None).await?;
+        }
+        Ok(held)
     }
 
     /// Gives up the hold or the place in the queue. True if it was a hold.
@@ -218,6 +233,7 @@ impl Claim {
             owner: owner.map_or(0, |owner| xxh3_128(owner.as_bytes())).to_be_bytes(),
             outstanding: AtomicBool::new(false),
             avoid_lane: AtomicBool::new(false),
+            replicated_from: AtomicU64::new(0),
         };
         Self { ticket: Arc::new(ticket), runtime: Handle::current() }
     }

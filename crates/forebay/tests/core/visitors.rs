@@ -79,6 +79,8 @@ async fn a_range_that_is_not_all_there_is_an_error() {
     let error = week.clone().retention_days(400).count_between(ago(&week, 30), today).await.unwrap_err();
     assert!(error.to_string().contains(&oldest.to_string()), "{error}");
     assert_eq!(week.count_between(ago(&week, 5), today).await.unwrap(), 0);
+    week.record_on(oldest, &["bob"]).await.unwrap();
+    assert!(week.count(oldest).await.is_err(), "a later visitor does not hide the loss");
 }
 
 #[tokio::test]

@@ -115,3 +115,20 @@ async fn a_hold_and_its_queue_move_with_their_slot() {
     assert!(job(&a).try_acquire().await.unwrap().is_none());
     guard.release().await.unwrap();
 }
+
+/// The replica may have been promoted, and would then give the lock away.
+#[tokio::test]
+async fn a_holder_whose_primary_has_lost_its_replica_is_told_within_the_lease() {
+    let primary = Redis::start();
+    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    replica.catch_up_with(&primary);
+    let node = node(&primary.url()).await;
+    eventually("the node to learn of the replica", || async {
+        job(&node).acquire().await.unwrap().release().await.unwrap();
+        primary.calls("wait") > 0
+    })
+    .await;
+    let guard = job(&node).lease(Duration::from_secs(2)).acquire().await.unwrap();
+    replica.run(&["REPLICAOF", "NO", "ONE"]);
+    eventually("the loss", || async { !guard.is_held() }).await;
+}
