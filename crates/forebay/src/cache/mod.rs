@@ -1,6 +1,7 @@
 //! Caches: one untyped engine, and a thin typed face. The read path starts in `read.rs`.
 
 pub(crate) mod answer;
+#[doc(hidden)]
 pub mod attributes;
 pub(crate) mod audit;
 mod bloom;
