@@ -43,14 +43,17 @@ pub trait Key: Send + Sync + 'static {
 /// Room on the stack to spell a key in.
 ///
 /// It holds a little more than [`MAX_KEY_BYTES`], so a key that was cut short is still seen to be too long.
-#[derive(Debug, Default)]
-pub struct Spelling(ArrayString<{ MAX_KEY_BYTES + 4 }>);
+#[derive(Default)]
+pub struct Spelling {
+    text: ArrayString<{ MAX_KEY_BYTES + 4 }>,
+    digits: itoa::Buffer,
+}
 
 impl Spelling {
     /// Appends `value`, and returns all that is spelled so far.
     pub fn display(&mut self, value: impl fmt::Display) -> &str {
         let _ = write!(self, "{value}");
-        &self.0
+        &self.text
     }
 
     /// Appends one part of a composite key.
@@ -71,10 +74,10 @@ impl Spelling {
 
     #[inline]
     fn push(&mut self, text: &str) -> &str {
-        if self.0.try_push_str(text).is_err() {
-            let _ = text.chars().try_for_each(|letter| self.0.try_push(letter));
+        if self.text.try_push_str(text).is_err() {
+            let _ = text.chars().try_for_each(|letter| self.text.try_push(letter));
         }
-        &self.0
+        &self.text
     }
 }
 
@@ -94,7 +97,7 @@ pub fn join_key<S: AsRef<str>>(parts: &[S]) -> String {
     for (index, part) in parts.iter().enumerate() {
         buffer.part(index, part.as_ref());
     }
-    buffer.0.to_string()
+    buffer.text.to_string()
 }
 
 /// Splits the spelling of a key that has `count` parts. One part is taken as it is.
@@ -120,7 +123,7 @@ macro_rules! integer_keys {
         impl Key for $integer {
             #[inline]
             fn spell<'a>(&'a self, buffer: &'a mut Spelling) -> &'a str {
-                buffer.push(itoa::Buffer::new().format(*self))
+                buffer.digits.format(*self)
             }
 
             fn parse(spelling: &str) -> Result<Self, Error> {
@@ -157,7 +160,7 @@ impl Key for [u8] {
         for byte in self.iter().take(MAX_KEY_BYTES) {
             buffer.display(format_args!("{byte:02x}"));
         }
-        &buffer.0
+        &buffer.text
     }
 }
 
@@ -188,7 +191,7 @@ macro_rules! tuple_key {
         impl<$($part: Key),*> Key for ($($part,)*) {
             fn spell<'a>(&'a self, buffer: &'a mut Spelling) -> &'a str {
                 $(buffer.part($index, &self.$index);)*
-                &buffer.0
+                &buffer.text
             }
 
             fn parse(spelling: &str) -> Result<Self, Error> {

@@ -11,6 +11,7 @@ async fn a_hit_in_memory_allocates_nothing() {
     let cache: Cache<(String, u64), String> = forebay.cache("name").build().unwrap();
     let key = ("a key too long to be kept inline".repeat(10), 7);
     let read = || cache.get_with(&key, || async { Ok::<_, Infallible>(Some("kettle".to_owned())) });
+    // The first read loads, and the first hit on a thread sets up its counters.
     read().await.unwrap();
     read().await.unwrap();
     let counted = allocation_counter::measure(|| {

@@ -98,7 +98,7 @@ pub enum Cached<K, V> {
 
 pub fn cached<K: Key, V: Cacheable>(cache: &Cache<K, V>, key: &impl KeyOf<K>) -> Cached<K, V> {
     match cache.hit(key.key()) {
-        Some(answer) => Cached::Hit(answer.value),
+        Some(value) => Cached::Hit(value),
         None => Cached::Miss(cache.clone(), spelled(key.key())),
     }
 }

@@ -16,10 +16,11 @@ use super::engine::{Engine, Lister, Predicate};
 use super::host::{Host, Tenancy};
 use super::hot::Hot;
 use super::invalidator::Invalidator;
+use super::lookup::Lookups;
 use super::names::Names;
 use super::pending::WithPending;
 use super::policy::Policy;
-use super::stages::Stages;
+use super::source::Loader;
 use super::typed::Cache;
 use super::writer::{Writer, Writes};
 use crate::clock::{self, millis};
@@ -247,12 +248,12 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             shape: xxh3_64(shape.as_bytes()),
             codec: Codec::of::<V>(self.weigher),
             source,
-            counters: Counters::new(),
+            counters: Counters::default(),
             missing_quota: RateLimiter::direct(quota.allow_burst(MISSING_QUOTA)),
         });
-        let (names, stages, hot) = (Names::new(&core), Stages::new(&core), Hot::new(self.pinned_hottest));
-        let engine =
-            Arc::new(Engine { core, names, stages, hot, rejects: self.rejects, lister: self.lister, writer });
+        let (names, lookups, loader) = (Names::new(&core), Lookups::new(&core), Loader::new(&core));
+        let (hot, rejects, lister) = (Hot::new(self.pinned_hottest), self.rejects, self.lister);
+        let engine = Arc::new(Engine { core, names, lookups, loader, hot, rejects, lister, writer });
 
         let (stop, upkeep) = (node.stop.child_token(), Arc::clone(&engine));
         let (bloom, audit_every) = (self.bloom, audited.then_some(self.audit_every));

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::BoxFuture;
 
 use super::core::Core;
 use super::hot::Hot;
-use super::names::{Names, together};
-use super::read::NO_LOADER;
-use super::stages::Stages;
+use super::lookup::Lookups;
+use super::names::Names;
+use super::source::Loader;
 use super::writer::Writer;
 use crate::node::set::Scope;
 use crate::origin::admission::shielded;
@@ -28,7 +28,8 @@ pub(super) type Lister = Box<dyn Fn() -> BoxFuture<'static, Result<Vec<String>, 
 pub(super) struct Engine {
     pub(super) core: Arc<Core>,
     pub(super) names: Names,
-    pub(super) stages: Stages,
+    pub(super) lookups: Lookups,
+    pub(super) loader: Loader,
     pub(super) hot: Hot,
     pub(super) rejects: Option<Predicate>,
     /// Lists the keys in place of the source.
@@ -74,9 +75,9 @@ impl Engine {
         }
         let mut found = 0;
         for spellings in spellings.chunks(MAX_LOAD_KEYS) {
-            let reads = try_join_all(spellings.iter().map(|spelling| self.resolve(spelling, NO_LOADER)));
-            let answers = together(reads, || (self.names.hold(), self.stages.hold())).await?;
-            found += answers.iter().filter(|answer| answer.value.is_some()).count() as u64;
+            for answer in self.resolve_all(spellings).await {
+                found += u64::from(answer?.value.is_some());
+            }
         }
         Ok(found)
     }

@@ -38,7 +38,10 @@ impl Hot {
     /// Has an entry reloaded at the next turn. If that cannot be noted at once, a later hit will try again.
     #[cold]
     pub(super) fn note_due(&self, entry: &Entry) {
-        if let Some(mut due) = self.due.try_lock().filter(|due| due.len() < RELOADS_A_TURN) {
+        if entry.cached.value.is_some()
+            && !entry.is_due()
+            && let Some(mut due) = self.due.try_lock().filter(|due| due.len() < RELOADS_A_TURN)
+        {
             entry.set_due();
             due.push(entry.handle);
         }
@@ -71,7 +74,7 @@ impl Engine {
     pub(super) async fn tend_hot_keys(&self) {
         let core = &*self.core;
         loop {
-            core.local.flights.abandon_older_than(core.longest_flight());
+            core.local.flights.abandon_older_than(core.longest_flight(), crate::clock::now());
             let hits = core
                 .counters
                 .take_recent()
@@ -99,7 +102,7 @@ impl Engine {
             })
         };
         let due: Vec<Handle> = self.hot.due.lock().drain(..).collect();
-        let _together = self.stages.hold();
+        let _together = self.loader.hold();
         let due = due.into_iter().filter_map(|handle| core.local.memory.ident(generation, handle));
         due.for_each(|ident| self.refresh(generation, &ident, ahead));
         let cold = idents.iter().flatten().filter(|ident| is_warm(ident.name()).is_none());

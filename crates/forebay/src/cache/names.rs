@@ -6,35 +6,29 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::core::Core;
-use super::stages::MAX_QUEUED;
+use super::source::MAX_QUEUED;
 use crate::batcher::{Batcher, Sizes, Work};
 use crate::origin::admission::shielded;
 use crate::tier::ident::Ident;
 use crate::{Error, MAX_KEY_BYTES, MAX_LOAD_KEYS, Name, NameBuffer, Named};
 
 impl Core {
-    /// Calls `then` with the key's name, unless only the origin can tell it.
+    /// The key's name, which may be put in `buffer`, unless only the origin can tell it.
     #[inline]
-    pub(super) fn with_name<R>(
+    pub(super) fn name<'a>(
         &self,
-        spelling: &str,
-        then: impl FnOnce(&[u8]) -> R,
-    ) -> Result<Option<R>, Error> {
+        spelling: &'a str,
+        buffer: &'a mut NameBuffer,
+    ) -> Result<Option<&'a [u8]>, Error> {
         if spelling.len() > MAX_KEY_BYTES {
             return Err(too_long());
         }
-        let mut buffer = NameBuffer::new();
-        let named = self
-            .local
-            .naming
-            .as_ref()
-            .map_or(Ok(Named::AsSpelled), |naming| naming.name(spelling, &mut buffer));
-        let name = match named? {
-            Named::AsSpelled => spelling.as_bytes(),
-            Named::Written => &buffer,
-            Named::Unknown => return Ok(None),
-        };
-        Ok(Some(then(name)))
+        let Some(naming) = &self.local.naming else { return Ok(Some(spelling.as_bytes())) };
+        Ok(match naming.name(spelling, buffer)? {
+            Named::AsSpelled => Some(spelling.as_bytes()),
+            Named::Written => Some(buffer),
+            Named::Unknown => None,
+        })
     }
 }
 
@@ -57,8 +51,8 @@ impl Names {
 
     pub(super) async fn identify(&self, spelling: &str) -> Result<Ident, Error> {
         let core = &self.0.work().0;
-        if let Some(ident) = core.with_name(spelling, |name| Ident::new(name, spelling))? {
-            return ident;
+        if let Some(name) = core.name(spelling, &mut NameBuffer::new())? {
+            return Ident::new(name, spelling);
         }
         let (answer, name) = oneshot::channel();
         self.0.push((spelling.to_owned(), answer)).map_err(|_| core.admission.shed())?;

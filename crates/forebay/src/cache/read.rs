@@ -4,20 +4,19 @@ use std::future::Ready;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::sync::oneshot;
 
 use super::answer::{Answer, Tier, Untyped};
 use super::engine::Engine;
 use super::load::Errand;
 use super::names::together;
 use super::policy::Moment;
-use super::stages::OnMiss;
 use crate::clock::Millis;
 use crate::origin::admission::step_aside;
 use crate::tier::Value;
 use crate::tier::flight::{Duty, Outcome, Role};
 use crate::tier::ident::Ident;
-use crate::{Error, MAX_LOAD_KEYS};
+use crate::tier::memory::Cached;
+use crate::{Error, MAX_LOAD_KEYS, NameBuffer};
 
 /// In place of a loader: the cache's source is used.
 pub(super) const NO_LOADER: Option<Ready<Result<Option<Value>, Error>>> = None;
@@ -28,22 +27,19 @@ impl Engine {
     pub(super) fn hit<R>(&self, spelling: &str, look: impl FnOnce(Option<&Value>) -> R) -> Option<R> {
         let core = &*self.core;
         let (at, generation) = (core.moment(), core.local.generation());
-        let found = core.with_name(spelling, |name| {
-            core.local.memory.get(generation, name, |entry| {
-                (at.now < entry.cached.expires && core.policy.is_current(&entry.cached, at)).then(|| {
-                    entry.touch();
-                    core.counters.hit(entry.handle);
-                    if entry.cached.expires - at.now < core.policy.ahead
-                        && entry.cached.value.is_some()
-                        && !entry.is_due()
-                    {
-                        self.hot.note_due(entry);
-                    }
-                    look(entry.cached.value.as_ref())
-                })
-            })
-        });
-        found.ok()??
+        let mut buffer = NameBuffer::new();
+        core.local.memory.get(generation, core.name(spelling, &mut buffer).ok()??, |entry| {
+            let left = entry.cached.expires - at.now;
+            if left <= 0 || !core.policy.is_current(&entry.cached, at) {
+                return None;
+            }
+            entry.touch();
+            core.counters.hit(entry.handle);
+            if left < core.policy.ahead {
+                self.hot.note_due(entry);
+            }
+            Some(look(entry.cached.value.as_ref()))
+        })
     }
 
     /// Reads one key, and counts the read. `loader` must not have started.
@@ -51,44 +47,79 @@ impl Engine {
     where
         L: Future<Output = Result<Option<Value>, Error>>,
     {
-        let answer = step_aside(self.resolve(spelling, loader)).await;
-        self.core.counters.count(answer.as_ref().ok().map(|answer| answer.from));
-        answer
+        self.counted(step_aside(self.resolve(spelling, loader)).await)
     }
 
     /// Reads keys from the source so that they share round trips and statements. It stops at a failure.
     pub(super) async fn read_all(&self, spellings: &[String]) -> Result<Vec<Untyped>, Error> {
         let mut answers = Vec::with_capacity(spellings.len());
         for spellings in spellings.chunks(4 * MAX_LOAD_KEYS) {
-            let reads = join_all(spellings.iter().map(|spelling| self.read(spelling, NO_LOADER)));
-            for answer in together(reads, || (self.names.hold(), self.stages.hold())).await {
-                answers.push(answer?);
+            for answer in step_aside(self.resolve_all(spellings)).await {
+                answers.push(self.counted(answer)?);
             }
         }
         Ok(answers)
     }
 
-    /// Memory, filter, flight; and for the flight's leader Redis, lease, admission, source and fill.
-    pub(super) async fn resolve<L>(&self, spelling: &str, mut loader: Option<L>) -> Result<Untyped, Error>
+    fn counted(&self, answer: Result<Untyped, Error>) -> Result<Untyped, Error> {
+        self.core.counters.count(answer.as_ref().ok().map(|answer| answer.from));
+        answer
+    }
+
+    pub(super) async fn resolve<L>(&self, spelling: &str, loader: Option<L>) -> Result<Untyped, Error>
+    where
+        L: Future<Output = Result<Option<Value>, Error>>,
+    {
+        let at = self.core.moment();
+        match self.find(spelling, at).await? {
+            Some(answer) => Ok(answer),
+            None => Box::pin(self.fly(spelling, at, loader)).await,
+        }
+    }
+
+    /// [`resolve`](Self::resolve) for many keys, which take each step together.
+    pub(super) async fn resolve_all(&self, spellings: &[String]) -> Vec<Result<Untyped, Error>> {
+        let (at, hold) =
+            (self.core.moment(), || (self.names.hold(), self.lookups.hold(), self.loader.hold()));
+        let found = together(join_all(spellings.iter().map(|spelling| self.find(spelling, at))), hold).await;
+        let rest = spellings.iter().zip(found).map(|(spelling, found)| async move {
+            match found? {
+                Some(answer) => Ok(answer),
+                None => self.fly(spelling, at, NO_LOADER).await,
+            }
+        });
+        together(join_all(rest), hold).await
+    }
+
+    /// Memory, filter, Redis.
+    async fn find(&self, spelling: &str, at: Moment) -> Result<Option<Untyped>, Error> {
+        let generation = self.core.local.generation();
+        let ident = self.names.identify(spelling).await?;
+        if let Some(answer) =
+            self.in_memory(generation, &ident, at).or_else(|| self.filtered(generation, &ident, at))
+        {
+            return Ok(Some(answer));
+        }
+        let cached = self.lookups.get(generation, &ident).await;
+        Ok(cached.map(|cached| self.answer(generation, &ident, cached, (Tier::Redis, at))))
+    }
+
+    /// Flight; and for its leader lease, admission, source and fill.
+    async fn fly<L>(&self, spelling: &str, at: Moment, mut loader: Option<L>) -> Result<Untyped, Error>
     where
         L: Future<Output = Result<Option<Value>, Error>>,
     {
         let core = &*self.core;
         // Only the source knows of pending writes.
         loader.take_if(|_| self.behind().is_some());
-        let (at, borrowed) = (core.moment(), loader.is_some());
+        let borrowed = loader.is_some();
         loop {
             let generation = core.local.generation();
             let ident = self.names.identify(spelling).await?;
-            if let Some(answer) =
-                self.in_memory(generation, &ident, at).or_else(|| self.filtered(generation, &ident, at))
-            {
-                return Ok(answer);
-            }
             let (flight, role) = core.local.flights.join(generation, &ident);
             match role {
                 Role::Wait => {}
-                // The flight before this one may have landed since memory was looked at.
+                // The value may have come since memory was looked at.
                 Role::Lead(duty) => match self.in_memory(generation, &ident, at) {
                     Some(answer) => return Ok(answer),
                     None => self.lead(duty, &mut loader).await,
@@ -114,12 +145,17 @@ impl Engine {
             };
             // R9: out of step, a flight that began long before this read does not count for it.
             if core.policy.is_current(cached, at) {
-                if from == Tier::Redis && cached.expires <= at.now {
-                    self.refresh(generation, &ident, 0);
-                }
-                return Ok(Answer { value: cached.value.clone(), from });
+                return Ok(self.answer(generation, &ident, cached.clone(), (from, at)));
             }
         }
+    }
+
+    /// Under logical expiry Redis may give an expired entry, which starts its reload.
+    fn answer(&self, generation: u32, ident: &Ident, cached: Cached, (from, at): (Tier, Moment)) -> Untyped {
+        if from == Tier::Redis && cached.expires <= at.now && self.core.policy.stale_while_revalidate > 0 {
+            self.refresh(generation, ident, 0);
+        }
+        Answer { value: cached.value, from }
     }
 
     /// Sends a flight on its way. With a loader, the caller itself claims, loads and fills.
@@ -128,13 +164,10 @@ impl Engine {
         L: Future<Output = Result<Option<Value>, Error>>,
     {
         let core = &*self.core;
-        let errand = Errand::new(duty, -core.policy.stale_while_revalidate);
+        let mut errand = Errand::new(duty, -core.policy.stale_while_revalidate);
         if loader.is_none() {
-            return self.stages.launch(errand, OnMiss::Source);
+            return self.loader.load(errand);
         }
-        let (caller, missed) = oneshot::channel();
-        self.stages.launch(errand, OnMiss::Caller(caller));
-        let Ok(mut errand) = missed.await else { return };
         loop {
             let (claimed, mut held) = core.claim(vec![errand]).boxed().await;
             if let Some(loader) = loader.take_if(|_| !claimed.is_empty()) {
@@ -197,7 +230,7 @@ impl Engine {
         if !self.is_rejected(ident)
             && let (_, Role::Lead(duty)) = self.core.local.flights.join(generation, ident)
         {
-            self.stages.launch(Errand::new(duty, margin), OnMiss::Source);
+            self.loader.load(Errand::new(duty, margin));
         }
     }
 }

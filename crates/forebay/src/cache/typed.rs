@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::answer::{Answer, Tier, Untyped};
 use super::audit::Audit;
@@ -48,9 +49,18 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
     }
 
     #[inline]
-    pub(super) fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Answer<V>> {
-        let answer = |value: Option<&Value>| cast(Answer { value: value.cloned(), from: Tier::Memory });
-        self.engine.hit(key.spell(&mut Spelling::default()), answer)
+    pub(super) fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Option<Arc<V>>> {
+        self.engine.hit(key.spell(&mut Spelling::default()), |value| value.cloned().map(downcast))
+    }
+
+    #[cold]
+    fn miss<Q: Key + ?Sized>(&self, key: &Q) -> BoxFuture<'_, Result<Answer<V>, Error>> {
+        let spelling = spelled(key);
+        async move {
+            self.engine.core.source()?;
+            self.engine.read(&spelling, NO_LOADER).await.map(cast)
+        }
+        .boxed()
     }
 
     /// Reads a key, loading it from the cache's source if no tier has it.
@@ -60,7 +70,10 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        Ok(self.read(key).await?.value)
+        match self.hit(key) {
+            Some(value) => Ok(value),
+            None => Ok(self.miss(key).await?.value),
+        }
     }
 
     /// As [`get`](Self::get), and says where the answer came from.
@@ -71,11 +84,8 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         Q: Key + ?Sized,
     {
         match self.hit(key) {
-            Some(answer) => Ok(answer),
-            None => {
-                self.engine.core.source()?;
-                self.engine.read(&spelled(key), NO_LOADER).boxed().await.map(cast)
-            }
+            Some(value) => Ok(Answer { value, from: Tier::Memory }),
+            None => self.miss(key).await,
         }
     }
 
@@ -102,7 +112,7 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
     {
         let (mut places, mut misses) = (Vec::new(), Vec::new());
         let hit_or_note = |(place, key)| {
-            self.hit(key).unwrap_or_else(|| {
+            self.hit(key).map(|value| Answer { value, from: Tier::Memory }).unwrap_or_else(|| {
                 places.push(place);
                 misses.push(spelled(key));
                 Answer { value: None, from: Tier::Database }
@@ -150,8 +160,8 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         F: Future<Output = Result<Option<V>, E>>,
         E: Display,
     {
-        if let Some(answer) = self.hit(key) {
-            return Ok(answer);
+        if let Some(value) = self.hit(key) {
+            return Ok(Answer { value, from: Tier::Memory });
         }
         Box::pin(self.read_loading(spelled(key), async { Ok(load().await?.map(Arc::new)) })).await
     }
@@ -254,11 +264,12 @@ fn spell_all<'a, Q: Key + ?Sized>(keys: impl IntoIterator<Item = &'a Q>) -> Vec<
 }
 
 #[inline]
+fn downcast<V: Cacheable>(value: Value) -> Arc<V> {
+    value.downcast().expect("a generation holds the values of one cache")
+}
+
 fn cast<V: Cacheable>(Answer { value, from }: Untyped) -> Answer<V> {
-    Answer {
-        value: value.map(|value| value.downcast().expect("a generation holds the values of one cache")),
-        from,
-    }
+    Answer { value: value.map(downcast), from }
 }
 
 impl<K, V> Clone for Cache<K, V> {

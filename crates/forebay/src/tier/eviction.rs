@@ -5,6 +5,7 @@
 //! counter in the entry, which is why reads need no lock.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 /// Finds one entry without a copy of its key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +16,7 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
+    #[inline]
     pub(crate) fn to_bits(self) -> u64 {
         u64::from(self.hash) << 32 | u64::from(self.ticket)
     }
@@ -28,6 +30,39 @@ pub(super) const PROBATION: u8 = 0;
 pub(super) const MAIN: u8 = 1;
 pub(super) const MISSING: u8 = 2;
 
+/// The hashes of entries that left lately, or were turned away. One that comes back skips probation.
+pub(super) struct Ghosts {
+    hashes: Box<[AtomicU32]>,
+    /// Picks out about as many places as there are entries, so that "lately" means the same at any size.
+    mask: AtomicUsize,
+}
+
+impl Ghosts {
+    pub(super) fn new(budget: u64) -> Self {
+        let places = (budget / 512).clamp(64, 1 << 22).next_power_of_two();
+        Self { hashes: (0..places).map(|_| AtomicU32::new(0)).collect(), mask: AtomicUsize::new(63) }
+    }
+
+    pub(super) fn fit(&self, entries: usize) {
+        let mask = entries.next_power_of_two().clamp(64, self.hashes.len()) - 1;
+        if mask > self.mask.load(Relaxed) {
+            self.mask.store(mask, Relaxed);
+        }
+    }
+
+    fn place(&self, hash: u32) -> &AtomicU32 {
+        &self.hashes[hash as usize & self.mask.load(Relaxed)]
+    }
+
+    pub(super) fn add(&self, hash: u32) {
+        self.place(hash).store(hash, Relaxed);
+    }
+
+    pub(super) fn has(&self, hash: u32) -> bool {
+        self.place(hash).load(Relaxed) == hash
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     /// Oldest first. The handle of a removed entry stays until it is met.
@@ -38,14 +73,12 @@ pub(super) struct Queue {
 
 pub(super) struct Order {
     queues: [Queue; 3],
-    /// The hashes of entries that left lately. One that comes back skips probation.
-    ghosts: Vec<u32>,
     ticket: u32,
 }
 
 impl Order {
     pub(super) fn new() -> Self {
-        Self { queues: Default::default(), ghosts: vec![0; 64], ticket: 0 }
+        Self { queues: Default::default(), ticket: 0 }
     }
 
     pub(super) fn queue(&mut self, queue: u8) -> &mut Queue {
@@ -61,12 +94,8 @@ impl Order {
     }
 
     /// The handle and the queue for a new entry.
-    pub(super) fn place(&mut self, hash: u32, missing: bool) -> (Handle, u8) {
-        if self.entries() > self.ghosts.len() * 2 {
-            self.ghosts = vec![0; self.ghosts.len() * 2];
-        }
+    pub(super) fn place(&mut self, hash: u32, missing: bool, returning: bool) -> (Handle, u8) {
         self.ticket = self.ticket.checked_add(1).unwrap_or(1);
-        let returning = *self.ghost(hash) == hash;
         let queue = match (missing, returning) {
             (true, _) => MISSING,
             (false, true) => MAIN,
@@ -86,11 +115,6 @@ impl Order {
         let queue = self.queue(queue);
         queue.entries -= 1;
         queue.bytes -= u64::from(weight);
-    }
-
-    pub(super) fn ghost(&mut self, hash: u32) -> &mut u32 {
-        let index = hash as usize & (self.ghosts.len() - 1);
-        &mut self.ghosts[index]
     }
 
     /// The queue that must give up an entry, if any must.

@@ -8,8 +8,15 @@ use crate::Error;
 const SAME: u16 = u16::MAX;
 
 /// The name's length, the name and the spelling, in one small buffer because every entry has one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Ident(SmallVec<[u8; 16]>);
+
+/// The derived one copies byte by byte.
+impl Clone for Ident {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Ident {
     pub(crate) fn new(name: &[u8], spelling: &str) -> Result<Self, Error> {
@@ -18,10 +25,10 @@ impl Ident {
             Ok(length) if length != SAME => (length, spelling),
             _ => return Err(Error::invalid("the key is too long under its collation")),
         };
-        let mut bytes = SmallVec::with_capacity(2 + name.len() + rest.len());
-        bytes.extend_from_slice(&length.to_be_bytes());
-        bytes.extend_from_slice(name);
-        bytes.extend_from_slice(rest.as_bytes());
+        let mut bytes = SmallVec::from_elem(0, 2 + name.len() + rest.len());
+        bytes[..2].copy_from_slice(&length.to_be_bytes());
+        bytes[2..2 + name.len()].copy_from_slice(name);
+        bytes[2 + name.len()..].copy_from_slice(rest.as_bytes());
         Ok(Self(bytes))
     }
 

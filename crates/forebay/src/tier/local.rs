@@ -29,7 +29,7 @@ pub(crate) struct Local {
     /// Signalled when another node asks for the filter or has shared it.
     pub(crate) filter_wanted: Notify,
     pub(crate) filter_shared: Notify,
-    pub(crate) flights: Arc<Flights>,
+    pub(crate) flights: Flights,
     pub(crate) memory: Arc<Memory>,
     grace: Millis,
     generation: AtomicU32,
@@ -62,7 +62,7 @@ impl Local {
             filter: traits.filtered.then(Filter::default),
             filter_wanted: Notify::new(),
             filter_shared: Notify::new(),
-            flights: Arc::new(Flights::new(Arc::clone(&memory))),
+            flights: Flights::new(&memory),
             grace: traits.grace,
             generation: memory.new_generation(traits.grace).into(),
             memory,

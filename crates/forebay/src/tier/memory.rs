@@ -8,6 +8,7 @@ use std::collections::hash_map;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
+use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use papaya::{Equivalent, Guard, HashSet};
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::Value;
 pub(crate) use super::eviction::Handle;
-use super::eviction::{MAIN, MISSING, Order, PROBATION};
+use super::eviction::{Ghosts, MAIN, MISSING, Order, PROBATION};
 use super::ident::Ident;
 use crate::clock::{self, Millis};
 
@@ -71,7 +72,10 @@ pub(crate) struct Memory {
     pub(crate) budget: u64,
     map: HashSet<Entry, RandomState>,
     hasher: RandomState,
-    books: Mutex<Books>,
+    ghosts: Ghosts,
+    /// Whether there is so little room that a new entry pushes out another.
+    full: AtomicBool,
+    books: CachePadded<Mutex<Books>>,
 }
 
 struct Books {
@@ -85,7 +89,14 @@ struct Books {
 impl Memory {
     pub(crate) fn new(budget: u64) -> Self {
         let books = Books { order: Order::new(), live: HashMap::default(), last_generation: 0, swept: 0 };
-        Self { budget, map: HashSet::default(), hasher: RandomState::default(), books: Mutex::new(books) }
+        Self {
+            budget,
+            map: HashSet::default(),
+            hasher: RandomState::default(),
+            ghosts: Ghosts::new(budget),
+            full: false.into(),
+            books: Mutex::new(books).into(),
+        }
     }
 
     pub(crate) fn new_generation(&self, grace: Millis) -> u32 {
@@ -143,17 +154,39 @@ impl Memory {
             self.release(&mut books.order, old, &guard);
             old.reads.load(Relaxed)
         });
-        let (handle, queue) = books.order.place(lookup.hash, cached.value.is_none());
+        let (handle, queue) =
+            books.order.place(lookup.hash, cached.value.is_none(), self.ghosts.has(lookup.hash));
+        self.ghosts.fit(books.order.entries());
         books.order.enter(queue, handle, weight);
         let (ident, reads, queue, due) = (ident.clone(), reads.into(), queue.into(), false.into());
         self.map.insert(Entry { ident, cached, handle, generation, weight, reads, queue, due }, &guard);
         while let Some(queue) = books.order.crowded(self.budget) {
             self.evict(&mut books, queue, &guard);
         }
+        self.note_room(&books);
         drop(books);
         if weight > LARGE {
             guard.flush();
         }
+    }
+
+    fn note_room(&self, books: &Books) {
+        let full = books.order.bytes() > self.budget - self.budget / 64;
+        if self.full.load(Relaxed) != full {
+            self.full.store(full, Relaxed);
+        }
+    }
+
+    /// Whether to store an entry that Redis has too. A full memory takes it only when it is asked for again, since
+    /// most such keys never are, and each would cost an insert and an eviction.
+    pub(crate) fn wants(&self, generation: u32, name: &[u8]) -> bool {
+        if !self.full.load(Relaxed) {
+            return true;
+        }
+        let lookup = self.lookup(generation, name);
+        let wanted = self.ghosts.has(lookup.hash) || self.map.contains(&lookup, &self.map.guard());
+        self.ghosts.add(lookup.hash);
+        wanted
     }
 
     pub(crate) fn remove(&self, generation: u32, name: &[u8]) {
@@ -171,7 +204,7 @@ impl Memory {
     fn release(&self, order: &mut Order, entry: &Entry, guard: &impl Guard) {
         let queue = entry.queue.load(Relaxed);
         order.leave(queue, entry.weight);
-        *order.ghost(entry.handle.hash) = entry.handle.hash;
+        self.ghosts.add(entry.handle.hash);
         // A queue that is never crowded would otherwise keep such handles for ever.
         let queue = order.queue(queue);
         if queue.handles.len() > 2 * queue.entries + 64 {
@@ -195,7 +228,7 @@ impl Memory {
             books.order.enter(next, handle, entry.weight);
         } else {
             if queue == PROBATION {
-                *books.order.ghost(handle.hash) = handle.hash;
+                self.ghosts.add(handle.hash);
             }
             self.map.remove(&handle, guard);
         }
@@ -218,6 +251,7 @@ impl Memory {
                 }
             }
         }
+        self.note_room(&books);
         drop(books);
         guard.flush();
     }
@@ -246,8 +280,22 @@ impl Hash for Lookup<'_> {
 impl Equivalent<Entry> for Lookup<'_> {
     #[inline]
     fn equivalent(&self, entry: &Entry) -> bool {
-        self.generation == entry.generation && self.name == entry.ident.name()
+        self.generation == entry.generation && same_bytes(self.name, entry.ident.name())
     }
+}
+
+/// Most names are so short that a call to `memcmp` would cost more than the comparison.
+#[inline]
+fn same_bytes(one: &[u8], other: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    one.len() == other.len()
+        && match one.len() {
+            4..=8 => ends::<4>(one) == ends::<4>(other),
+            9..=16 => ends::<8>(one) == ends::<8>(other),
+            _ => one == other,
+        }
 }
 
 impl Hash for Handle {
@@ -340,6 +388,28 @@ mod tests {
             put(&memory, generation, key, (key % 2 == 0).then_some(key), 100);
         }
         assert!((0..500).all(|key| get(&memory, generation, key) == Some(Some(key))));
+    }
+
+    #[test]
+    fn a_full_memory_wants_a_key_only_the_second_time() {
+        let memory = Memory::new(100_000);
+        let generation = memory.new_generation(0);
+        assert!(memory.wants(generation, b"first"));
+        (0..1000).for_each(|key| put(&memory, generation, key, Some(key), 100));
+        assert_eq!([memory.wants(generation, b"next"), memory.wants(generation, b"next")], [false, true]);
+    }
+
+    #[test]
+    fn short_names_are_compared_in_every_byte() {
+        for length in 1..20 {
+            let name = vec![1; length];
+            assert!(same_bytes(&name, &name.clone()) && !same_bytes(&name, &name[1..]));
+            for index in 0..length {
+                let mut other = name.clone();
+                other[index] = 2;
+                assert!(!same_bytes(&name, &other));
+            }
+        }
     }
 
     #[test]

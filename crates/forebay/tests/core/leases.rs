@@ -9,7 +9,7 @@ use forebay::{BoxError, Cache, ErrorKind, Forebay, LoadError, Loaded, Source, Ti
 use forebay_testkit::{Gate, Proxy, Redis, eventually};
 use futures_util::poll;
 
-use crate::shop::{Shop, settings};
+use crate::shop::{Shop, join_flight, settings};
 
 const KEY: &str = "shop:fb1:c:price:1";
 
@@ -68,14 +68,17 @@ async fn a_renewal_does_not_bring_back_a_deleted_lease() {
     assert!(!redis.query::<bool>(&["EXISTS", KEY]));
 }
 
-async fn aside(redis: &Redis) -> Cache<u64, u64> {
-    settings(&redis.url()).connect().await.unwrap().cache("price").build().unwrap()
+async fn aside(redis: &Redis) -> (Forebay, Cache<u64, u64>) {
+    let forebay = settings(&redis.url()).connect().await.unwrap();
+    let prices = forebay.cache("price").build().unwrap();
+    forebay.sync().await.unwrap();
+    (forebay, prices)
 }
 
 #[tokio::test]
 async fn a_waiter_loads_in_place_of_a_caller_that_is_dropped_or_panics() {
     let redis = Redis::start();
-    let prices = aside(&redis).await;
+    let (forebay, prices) = aside(&redis).await;
     for key in [1, 2] {
         let gate = Gate::new();
         let (cache, held) = (prices.clone(), gate.clone());
@@ -87,7 +90,7 @@ async fn a_waiter_loads_in_place_of_a_caller_that_is_dropped_or_panics() {
         let first = tokio::spawn(async move { cache.get_with(&key, load).await.is_ok() });
         gate.reached().await;
         let mut second = Box::pin(prices.get_with(&key, || async { Ok::<_, Infallible>(Some(7)) }));
-        assert!(poll!(&mut second).is_pending());
+        join_flight(&redis, &forebay, &mut second).await;
         if key == 1 {
             first.abort()
         } else {
@@ -103,17 +106,19 @@ async fn a_load_from_a_source_outlives_its_first_caller() {
     let (redis, shop) = (Redis::start(), Shop::with_rows([1]));
     let node = shop.node(&redis.url()).await;
     let load = shop.hold_next_load();
-    let (first, second) = (node.begin(1).await, node.begin(1).await);
+    let first = node.begin(1).await;
     load.reached().await;
+    let mut second = Box::pin(node.get(1));
+    join_flight(&redis, &node.forebay, &mut second).await;
     first.abort();
     load.open();
-    assert_eq!((second.await.unwrap(), shop.loads().len()), (Some(10), 1));
+    assert_eq!((second.await, shop.loads().len()), (Some(10), 1));
 }
 
 #[tokio::test]
 async fn an_error_reaches_its_caller_in_its_own_type_and_is_not_cached() {
     let redis = Redis::start();
-    let (prices, gate) = (aside(&redis).await, Gate::new());
+    let ((forebay, prices), gate) = (aside(&redis).await, Gate::new());
     let failing = prices.get_with(&1, || async {
         gate.arrive().await;
         Err(std::io::Error::other("disk on fire"))
@@ -121,7 +126,7 @@ async fn an_error_reaches_its_caller_in_its_own_type_and_is_not_cached() {
     let waiting = async {
         gate.reached().await;
         let mut read = Box::pin(prices.get_with(&1, || async { Ok::<_, Infallible>(Some(0)) }));
-        assert!(poll!(&mut read).is_pending());
+        join_flight(&redis, &forebay, &mut read).await;
         gate.open();
         read.await
     };

@@ -3,7 +3,7 @@
 use forebay::Tier;
 use forebay_testkit::{Proxy, Redis};
 
-use crate::shop::{Node, Shop};
+use crate::shop::{Node, Shop, join_flight};
 
 const OLD: Option<u64> = Some(10);
 const NEW: Option<u64> = Some(11);
@@ -138,4 +138,24 @@ async fn r5_a_node_that_can_catch_up_keeps_the_rest_of_its_memory() {
     proxy.heal();
     node.until_synced().await;
     assert_eq!((node.get(1).await, node.read(SIGNAL).await.1), (NEW, Tier::Memory));
+}
+
+/// R2 and R3 again, for a flight that loads: its value is neither kept nor given to a later read.
+#[tokio::test]
+async fn r2_and_r3_hold_for_a_load_too() {
+    let (redis, shop) = (Redis::start(), Shop::with_rows([1, 2]));
+    let node = shop.node(&redis.url()).await;
+    for (key, read_meanwhile) in [(1, false), (2, true)] {
+        let load = shop.hold_next_load();
+        let first = node.begin(key).await;
+        load.reached().await;
+        shop.write(key, 11);
+        node.prices.invalidate(&key).await.unwrap();
+        let mut second = Box::pin(node.get(key));
+        if read_meanwhile {
+            join_flight(&redis, &node.forebay, &mut second).await;
+        }
+        load.open();
+        assert_eq!((first.await.unwrap(), second.await), (Some(key * 10), NEW));
+    }
 }

@@ -9,7 +9,7 @@ use forebay::{
     Batch, BoxError, Builder, Cache, CacheBuilder, CacheStats, Change, Changes, Error, Feed, Forebay, Loaded,
     Name, Naming, Page, Source, Tail, Tier, Watch, Watched,
 };
-use forebay_testkit::{Gate, eventually};
+use forebay_testkit::{Gate, Redis, eventually};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -54,7 +54,7 @@ impl Node {
         self.read(key).await.0
     }
 
-    /// A read that has begun, and has joined its flight, by the time this returns.
+    /// A read that has begun by the time this returns.
     pub(crate) async fn begin(&self, key: u64) -> tokio::task::JoinHandle<Option<u64>> {
         let prices = self.prices.clone();
         let mut read = Box::pin(async move { prices.get(&key).await.unwrap().as_deref().copied() });
@@ -208,4 +208,13 @@ impl Tail for ShopTail {
         let changes = (0..watches).map(|watch| (watch, Change::Names(names.clone()))).collect();
         Ok(Batch { changes, position: self.position.to_be_bytes().to_vec(), answers: self.answered })
     }
+}
+
+/// Polls a read past its miss in Redis, so that it has joined a flight. The sync comes back behind that miss.
+pub(crate) async fn join_flight(redis: &Redis, forebay: &Forebay, mut read: impl Future + Unpin) {
+    let looks = redis.calls("mget");
+    assert!(futures_util::poll!(&mut read).is_pending());
+    eventually("a look in Redis", || async { redis.calls("mget") > looks }).await;
+    forebay.sync().await.unwrap();
+    assert!(futures_util::poll!(&mut read).is_pending());
 }
