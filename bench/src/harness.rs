@@ -18,7 +18,7 @@ pub struct Plan {
     rounds: u16,
     /// Runs only the contenders and comparisons whose "title: name" contains this, for profiling
     #[arg(long, default_value = "")]
-    only: String,
+    pub only: String,
     /// One round on little data, to see that the scenarios work. Its figures mean nothing
     #[arg(long)]
     pub quick: bool,

@@ -84,8 +84,8 @@ async fn main() -> anyhow::Result<ExitCode> {
             Scenario::Size => server::size(&plan).await?,
             Scenario::CatchUp => follower::catch_up(&plan).await?,
             Scenario::Freshness => follower::freshness().await?,
-            Scenario::Expiry => storm::expiry().await?,
-            Scenario::Outages => storm::outages().await?,
+            Scenario::Expiry => storm::expiry(&plan).await?,
+            Scenario::Outages => storm::outages(&plan).await?,
             Scenario::Penetration => penetration::run().await?,
         }
     }

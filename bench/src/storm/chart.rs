@@ -43,7 +43,7 @@ fn panel(
     let plain = |value: &f64| format!("{}", (value * 1000.0).round() / 1000.0);
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .x_desc("Seconds")
         .y_desc(label)
         .y_label_formatter(&plain)

@@ -46,6 +46,8 @@ pub struct Record {
     pub reads: u64,
     pub loaded: u64,
     pub errors: u64,
+    /// The second in which the first of them came.
+    pub first_error: Option<usize>,
     pub shed: u64,
     pub stale: u64,
     /// The longest that a value had been overwritten when a read began that returned it unmarked, in ms.
@@ -131,7 +133,10 @@ async fn read(shop: Arc<Shop>, ids: Arc<[u64]>, record: Arc<Mutex<Record>>) {
             Err(error) if error.downcast_ref().map(forebay::Error::kind) == Some(ErrorKind::Overloaded) => {
                 record.shed += 1
             }
-            Err(_) => record.errors += 1,
+            Err(_) => {
+                record.errors += 1;
+                record.first_error = record.first_error.or(Some(record.p99.len()));
+            }
         }
     }
 }

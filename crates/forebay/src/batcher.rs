@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
 /// What a batcher does with a batch. If it panics, the batch is dropped and the worker goes on.
@@ -47,11 +47,14 @@ struct State<T> {
     /// Workers that are about to take a batch.
     arriving: usize,
     holds: usize,
+    /// Whether a caller is running its own item.
+    solo: bool,
 }
 
 impl<W: Work> Batcher<W> {
     pub(crate) fn new(work: W, sizes: Sizes, runtime: Handle) -> Self {
-        let state = Mutex::new(State { queue: VecDeque::new(), workers: 0, arriving: 0, holds: 0 });
+        let state =
+            Mutex::new(State { queue: VecDeque::new(), workers: 0, arriving: 0, holds: 0, solo: false });
         Self(Arc::new(Inner { work, sizes, batch: AtomicUsize::new(sizes.batch), runtime, state }))
     }
 
@@ -61,7 +64,10 @@ impl<W: Work> Batcher<W> {
 
     /// Queues an item, or gives it back if the queue is full.
     pub(crate) fn push(&self, item: W::Item) -> Result<(), W::Item> {
-        let mut state = self.0.state.lock();
+        self.enqueue(self.0.state.lock(), item)
+    }
+
+    fn enqueue(&self, mut state: MutexGuard<State<W::Item>>, item: W::Item) -> Result<(), W::Item> {
         if state.queue.len() >= self.0.sizes.queue {
             return Err(item);
         }
@@ -69,6 +75,28 @@ impl<W: Work> Batcher<W> {
         let hired = if state.holds == 0 { self.0.hire(&mut state) } else { 0 };
         drop(state);
         self.start(hired);
+        Ok(())
+    }
+
+    /// As [`push`](Self::push), but if nothing else is going on the caller runs its item itself, which saves a lone
+    /// request two changes of task. The work must be safe to cancel.
+    pub(crate) async fn push_or_run(&self, item: W::Item) -> Result<(), W::Item> {
+        struct Solo<'a, T>(&'a Mutex<State<T>>);
+        impl<T> Drop for Solo<'_, T> {
+            fn drop(&mut self) {
+                self.0.lock().solo = false;
+            }
+        }
+
+        let _solo = {
+            let mut state = self.0.state.lock();
+            if state.solo || state.workers > 0 || state.holds > 0 {
+                return self.enqueue(state, item);
+            }
+            state.solo = true;
+            Solo(&self.0.state)
+        };
+        Box::pin(self.0.run(vec![item])).await;
         Ok(())
     }
 
@@ -104,14 +132,18 @@ impl<W: Work> Inner<W> {
     async fn drain(&self) {
         while let Some(batch) = self.take() {
             let crowded = batch.len() > 1;
-            if let Ok(most) = AssertUnwindSafe(self.work.run(batch)).catch_unwind().await {
-                self.batch.store(most.clamp(1, self.sizes.batch), Relaxed);
-            }
+            self.run(batch).await;
             self.state.lock().arriving += 1;
             if crowded {
                 // Those who were just answered often ask again. Letting them run first keeps batches large.
                 tokio::task::yield_now().await;
             }
+        }
+    }
+
+    async fn run(&self, batch: Vec<W::Item>) {
+        if let Ok(most) = AssertUnwindSafe(self.work.run(batch)).catch_unwind().await {
+            self.batch.store(most.clamp(1, self.sizes.batch), Relaxed);
         }
     }
 

@@ -1,4 +1,19 @@
 //! A cache for MySQL: memory first, Redis second, the database last.
+//!
+//! Start a node with [`Forebay::builder`], and build each [`Cache`] with [`Forebay::cache`]. A cache loads through
+//! [`Cache::get_with`] or from a [`Source`]; the crate `forebay-sql` has sources that follow the database's changes.
+//!
+//! ```
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let forebay = forebay::Forebay::builder("shop").connect().await?;
+//! let names = forebay.cache::<u64, String>("name").build()?;
+//! let name = names.get_with(&42, || async { Ok::<_, std::io::Error>(Some("Kettle".to_owned())) }).await?;
+//! assert_eq!(name.as_deref().map(String::as_str), Some("Kettle"));
+//! names.invalidate(&42).await?;
+//! # Ok(())
+//! # }
+//! ```
 
 mod batcher;
 mod cache;
@@ -53,7 +68,7 @@ pub use forebay_macros::cached;
 
 /// Calls the function, and caches what it returns: Spring's `@CachePut`.
 ///
-/// If the function fails or is cancelled, or anything else wrote or loaded the key meanwhile, or `unless = ...` is true
+/// If the function fails or is cancelled, or another write overlapped it, or `unless = ...` is true
 /// of its `result`, the key is invalidated instead.
 pub use forebay_macros::cache_put;
 

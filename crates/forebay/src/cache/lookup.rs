@@ -19,7 +19,8 @@ use crate::tier::ident::Ident;
 use crate::tier::memory::Cached;
 use crate::tier::shared::{self, BATCH_BYTES};
 
-const SIZES: Sizes = Sizes { batch: 256, eager: 2, workers: 8, queue: MAX_QUEUED };
+/// Several small batches are pipelined on the connection, so Redis works on one while the readers of another decode.
+const SIZES: Sizes = Sizes { batch: 64, eager: 2, workers: 8, queue: MAX_QUEUED };
 
 pub(super) struct Lookups(Batcher<Looking>);
 
@@ -56,7 +57,7 @@ impl Lookups {
         let core = &*self.0.work().0;
         core.node.fleet.as_ref()?;
         let (marks, (reader, found)) = (core.local.flights.marks(ident.name()), oneshot::channel());
-        self.0.push(Lookup { generation, ident: ident.clone(), reader }).ok()?;
+        self.0.push_or_run(Lookup { generation, ident: ident.clone(), reader }).await.ok()?;
         let Found { bytes, skew, as_of } = found.await.ok()?;
         let (cached, size) = core.revive(&Stored::decode(&bytes)?, skew, as_of)?;
         if core.local.memory.wants(generation, ident.name()) {

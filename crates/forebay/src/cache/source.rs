@@ -15,8 +15,8 @@ use crate::{Error, MAX_LOAD_KEYS};
 
 /// The most reads of one cache that may wait for a batch.
 pub(super) const MAX_QUEUED: usize = 32_768;
-/// With four statements under way, one is usually at each of claim, load and fill, and the rest gather.
-const EAGER_LOADS: usize = 4;
+/// One batch each for claim, load and fill. More would only make each statement carry fewer keys.
+const EAGER_LOADS: usize = 3;
 
 pub(super) struct Loader(Batcher<SourceLoads>);
 

@@ -46,17 +46,17 @@ async fn two_thousand_reads_of_a_cold_key_on_two_new_nodes_make_one_load() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn get_many_keeps_order_and_makes_one_statement_and_one_round_trip() {
+async fn get_many_keeps_order_and_makes_one_statement_and_one_mget_for_each_64_keys() {
     let (redis, shop) = (Redis::start(), Shop::with_rows((0..200).step_by(2)));
     let (one, other) = (shop.node(&redis.url()).await, shop.node(&redis.url()).await);
     let keys: Vec<u64> = (0..200).rev().chain([4, 4]).collect();
     let expected: Vec<_> = keys.iter().map(|key| (key % 2 == 0).then_some(key * 10)).collect();
-    for node in [&one, &other] {
+    // The first node's fill also looks at its leases.
+    for (node, mgets) in [(&one, 5), (&other, 4)] {
         let before = redis.calls("mget");
         let values = node.prices.get_many(&keys).await.unwrap();
         assert_eq!(values.iter().map(|value| value.as_deref().copied()).collect::<Vec<_>>(), expected);
-        // The first node's fill also looks at its leases.
-        assert!(redis.calls("mget") - before <= 2);
+        assert_eq!(redis.calls("mget") - before, mgets);
     }
     assert_eq!(shop.loads().iter().map(Vec::len).collect::<Vec<_>>(), [200]);
 }
