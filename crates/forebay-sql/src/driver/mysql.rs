@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use forebay::{Error, ErrorKind};
 use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder, Params};
+use mysql_async::{Conn, DriverError, Opts, OptsBuilder, Params};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -226,7 +226,7 @@ impl Pool {
             Ok(Ok(session)) => Ok(session),
             Ok(Err(cause)) => Err(Error::origin(format!(
                 "cannot connect to the database at {address}: {}",
-                explain(&cause)
+                explain_login(&cause)
             ))),
             Err(_) => Err(Error::origin(format!(
                 "the database at {address} did not answer within {CONNECT_TIMEOUT:?}: check the host and the port"
@@ -299,13 +299,23 @@ fn failure_of_select(cause: &mysql_async::Error) -> Error {
     }
 }
 
+/// For a user that does not exist MySQL picks a plugin at random, which it or the client may lack.
+fn explain_login(cause: &mysql_async::Error) -> String {
+    const PLUGIN_IS_NOT_LOADED: u16 = 1524;
+    let lacks_plugin = match cause {
+        mysql_async::Error::Server(error) => error.code == PLUGIN_IS_NOT_LOADED,
+        other => matches!(other, mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. })),
+    };
+    if lacks_plugin {
+        format!("Access denied: the user does not exist, or its plugin cannot be used: {}", explain(cause))
+    } else {
+        explain(cause)
+    }
+}
+
 fn explain(cause: &mysql_async::Error) -> String {
     match cause {
         mysql_async::Error::Server(error) => format!("{} (error {})", error.message, error.code),
-        // MySQL offers a plugin at random to a user that does not exist.
-        mysql_async::Error::Driver(mysql_async::DriverError::UnknownAuthPlugin { name }) => {
-            format!("Access denied: the user does not exist, or needs the unsupported plugin {name}")
-        }
         _ => {
             let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
             causes.last().map(ToString::to_string).unwrap_or_default()

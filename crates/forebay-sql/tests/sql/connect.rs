@@ -32,6 +32,17 @@ async fn a_bad_url_is_explained_without_its_password() {
     }
 }
 
+/// MySQL picks a plugin at random for each name. This many meet them all.
+#[tokio::test]
+async fn every_unknown_user_is_denied_access() {
+    let db = forebay_testkit::Database::create();
+    for user in 0..40 {
+        let url = format!("mysql://stranger{user}:hunter2@127.0.0.1:{}/shop", db.port());
+        let error = Database::connect(&url).await.unwrap_err().to_string();
+        assert!(error.contains("Access denied"), "{url}: {error}");
+    }
+}
+
 #[tokio::test]
 async fn a_password_of_punctuation_works_escaped_or_not() {
     let db = forebay_testkit::Database::create();
