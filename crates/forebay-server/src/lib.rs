@@ -11,6 +11,7 @@
 //! ```
 
 mod access;
+mod budget;
 mod commands;
 mod config;
 mod http;

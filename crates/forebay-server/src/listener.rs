@@ -20,6 +20,9 @@ const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
 const BACKLOG: u32 = 4096;
 /// How many clients past the limit are being told so at once. Any more are just closed.
 const MAX_REFUSALS: usize = 128;
+/// What the system takes for a client that is not reading. Left to itself it takes megabytes for each.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 pub(crate) struct Listener {
     socket: TcpListener,
@@ -106,6 +109,8 @@ impl Listener {
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(120)))?;
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(Some(self.client_timeout.min(Duration::from_secs(3600))))?;
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
         stream.set_nodelay(true)
     }
 }

@@ -50,6 +50,8 @@ pub struct Config {
     pub(crate) redis_timeout: Option<Duration>,
     #[serde(deserialize_with = "values::count")]
     pub(crate) max_connections: Option<NonZeroUsize>,
+    #[serde(deserialize_with = "values::size")]
+    pub(crate) client_memory: Option<u64>,
     #[serde(deserialize_with = "values::duration")]
     pub(crate) client_timeout: Option<Duration>,
     #[serde(deserialize_with = "values::duration_or_zero")]

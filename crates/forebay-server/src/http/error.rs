@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use forebay::{Error, ErrorKind};
 use serde_json::json;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub(super) status: StatusCode,
     message: String,

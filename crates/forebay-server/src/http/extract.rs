@@ -10,7 +10,11 @@ use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::error::Failure;
+use crate::budget::Share;
 use crate::service::{MAX_REQUEST_BYTES, Service};
+
+/// About what each item of a JSON list or object takes once it is parsed, besides its text.
+const ITEM_BYTES: usize = 32;
 
 /// The variables of a route, percent-decoded once.
 pub(super) struct Path<T>(pub(super) T);
@@ -43,23 +47,29 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 }
 
 /// A JSON body. Its `Content-Type` is not checked, so that `curl -d` works; the guard keeps out forms.
-pub(super) struct Body<T>(pub(super) T);
+pub(super) struct Body<T> {
+    pub(super) value: T,
+    _share: Share,
+}
 
 impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Failure> {
-        let bytes = tokio::time::timeout(service.client_timeout, collect(request.into_body())).await;
+        let mut share = service.budget.share();
+        let bytes =
+            tokio::time::timeout(service.client_timeout, collect(request.into_body(), &mut share)).await;
         let bytes = bytes.map_err(|_| {
             Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within client_timeout")
         })??;
-        serde_json::from_slice(&bytes).map(Self).map_err(|cause| {
+        share.try_hold(bytes.len() + ITEM_BYTES * bytes.iter().filter(|byte| **byte == b',').count())?;
+        serde_json::from_slice(&bytes).map(|value| Self { value, _share: share }).map_err(|cause| {
             Failure::bad_request(format!("the body is not the JSON that this route takes: {cause}"))
         })
     }
 }
 
-async fn collect(body: axum::body::Body) -> Result<Vec<u8>, Failure> {
+async fn collect(body: axum::body::Body, share: &mut Share) -> Result<Vec<u8>, Failure> {
     let check = |size: u64| {
         if size > MAX_REQUEST_BYTES as u64 {
             let message =
@@ -70,9 +80,15 @@ async fn collect(body: axum::body::Body) -> Result<Vec<u8>, Failure> {
     };
     check(body.size_hint().lower())?;
     let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
-    while let Some(piece) = pieces.try_next().await.map_err(Failure::bad_request)? {
+    loop {
+        let piece = tokio::select! {
+            biased;
+            piece = pieces.try_next() => piece.map_err(Failure::bad_request)?,
+            refusal = share.overstayed() => return Err(refusal.into()),
+        };
+        let Some(piece) = piece else { return Ok(bytes) };
         check((bytes.len() + piece.len()) as u64)?;
+        share.try_hold(bytes.len() + piece.len())?;
         bytes.extend_from_slice(&piece);
     }
-    Ok(bytes)
 }

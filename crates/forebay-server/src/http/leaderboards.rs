@@ -99,18 +99,18 @@ async fn standing(
 async fn set(
     State(service): Node,
     Path((name, member)): Member,
-    Body(change): Body<Change>,
+    change: Body<Change>,
 ) -> Result<Json<Changed>, Failure> {
-    let scored = service.leaderboard(&name).set(&member, &change).await?;
+    let scored = service.leaderboard(&name).set(&member, &change.value).await?;
     Ok(Json(Changed { member, scored }))
 }
 
 async fn add(
     State(service): Node,
     Path((name, member)): Member,
-    Body(change): Body<Change>,
+    change: Body<Change>,
 ) -> Result<Json<Changed>, Failure> {
-    let scored = service.leaderboard(&name).add(&member, &change).await?;
+    let scored = service.leaderboard(&name).add(&member, &change.value).await?;
     Ok(Json(Changed { member, scored }))
 }
 

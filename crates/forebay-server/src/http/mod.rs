@@ -6,6 +6,7 @@ mod guard;
 mod leaderboards;
 mod operations;
 mod rows;
+mod sending;
 mod visitors;
 mod writes;
 
@@ -18,6 +19,7 @@ use axum::http::{Method, Request, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use futures_util::TryFutureExt;
 use futures_util::future::Either;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -79,21 +81,30 @@ impl Api {
 
     /// Serves one client until it leaves, breaks a limit, or `stop` is cancelled.
     pub(crate) async fn serve(self, mut stream: TcpStream, stop: CancellationToken) {
+        let (budget, hang_up) = (&self.service.budget, &CancellationToken::new());
         // The guard stands outside the router, so that no route can be added without it.
         let guarded =
             service_fn(|request: Request<Incoming>| match guard::admit(&self.service.tokens, &request) {
-                Ok(()) => Either::Left(self.router.call(request.map(Body::new))),
+                Ok(()) => {
+                    let is_read = request.method() == Method::GET;
+                    let response = self.router.call(request.map(Body::new));
+                    Either::Left(
+                        response.map_ok(move |response| sending::counted(response, is_read, budget, hang_up)),
+                    )
+                }
                 Err(failure) => Either::Right(ready(Ok(failure.into_response()))),
             });
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.service.client_timeout)
             .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(MAX_HEAD_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(&mut stream), guarded);
         let outcome = tokio::select! {
             biased;
             outcome = &mut connection => outcome,
+            () = hang_up.cancelled() => return,
             () = stop.cancelled() => {
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
                 (&mut connection).await

@@ -11,7 +11,7 @@ use forebay_sql::Json;
 use super::error::Failure;
 use super::extract::{Path, Query};
 use super::{Node, done};
-use crate::service::{Served, Service, excerpt, invalidate_many, read_many};
+use crate::service::{Served, Service, excerpt, invalidate_many, read_many, size_of_rows};
 
 const FOREBAY_SOURCE: HeaderName = HeaderName::from_static("forebay-source");
 
@@ -46,8 +46,8 @@ pub(super) async fn read_several(
     if wants_sync(&headers) {
         service.sync().await?;
     }
-    let answers = read_many(&keys).await?;
-    let mut body = Vec::new();
+    let answers = read_many(&keys, &service.budget).await?;
+    let mut body = Vec::with_capacity(size_of_rows(&answers) + "null,".len() * answers.len() + 1);
     for answer in &answers {
         body.push(if body.is_empty() { b'[' } else { b',' });
         body.extend_from_slice(answer.value.as_deref().map_or(b"null", Json::as_ref));
@@ -84,6 +84,7 @@ async fn read_one(
     let (row, tier) = match cache.peek(key, |row| row.map(Json::bytes)) {
         Some(row) => (row, Tier::Memory),
         None => {
+            let _room = service.budget.reserve(cache.row_size.get())?;
             let answer = Box::pin(cache.read(key)).await?;
             (answer.value.as_deref().map(Json::bytes), answer.from)
         }

@@ -36,11 +36,11 @@ struct Days {
 async fn record(
     State(service): Node,
     Path(page): Path<String>,
-    Body(visits): Body<Visits>,
+    body: Body<Visits>,
 ) -> Result<StatusCode, Failure> {
     let visitors = service.visitors(&page);
-    let day = day_or(visits.day, visitors.today())?;
-    done(visitors.record_on(day, &visits.visitors).await)
+    let day = day_or(body.value.day, visitors.today())?;
+    done(visitors.record_on(day, &body.value.visitors).await)
 }
 
 async fn count(

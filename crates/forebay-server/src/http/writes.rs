@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use forebay::{Document, Write};
+use forebay::{Document, Error, Write};
 use serde_json::value::RawValue;
 
 use super::Node;
@@ -18,11 +18,11 @@ type Row = Path<(String, String)>;
 type Given<T> = Result<Body<T>, Failure>;
 
 pub(super) async fn put(node: Node, row: Row, body: Given<Box<RawValue>>) -> Result<Response, Failure> {
-    write(node, row, body.and_then(|body| Ok(Write::Put(Document::new(&body.0)?)))).await
+    write(node, row, made(&body, |json| Document::new(json).map(Write::Put))).await
 }
 
 pub(super) async fn patch(node: Node, row: Row, body: Given<Box<RawValue>>) -> Result<Response, Failure> {
-    write(node, row, body.and_then(|body| Ok(Write::Update(Document::new(&body.0)?)))).await
+    write(node, row, made(&body, |json| Document::new(json).map(Write::Update))).await
 }
 
 pub(super) async fn delete(node: Node, row: Row) -> Result<Response, Failure> {
@@ -34,7 +34,12 @@ pub(super) async fn increment(
     row: Row,
     body: Given<BTreeMap<String, i64>>,
 ) -> Result<Response, Failure> {
-    write(node, row, body.map(|body| Write::Increment(body.0.into_iter().collect()))).await
+    write(node, row, made(&body, |amounts| Ok(Write::Increment(amounts.clone().into_iter().collect())))).await
+}
+
+/// It borrows the body, which counts against `client_memory` for as long as it lives.
+fn made<T>(body: &Given<T>, make: impl FnOnce(&T) -> Result<Write, Error>) -> Result<Write, Failure> {
+    Ok(make(&body.as_ref().map_err(Failure::clone)?.value)?)
 }
 
 /// Answers with the row where that is cheap. Reading a put that is still queued could force a flush.

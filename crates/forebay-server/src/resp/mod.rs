@@ -5,6 +5,8 @@
 //! - A miss leaves a gap in the output, and the next request is read. All gaps are loaded together, so that they
 //!   share batches.
 //! - Any other command that must wait is a barrier: it starts after all before it, and ends before any after it.
+//! - A large request or reply counts against `client_memory` until the output has been sent. One that does not fit is
+//!   answered with an error, before it has changed anything.
 
 mod commands;
 mod handshake;
@@ -28,9 +30,10 @@ use tokio_util::sync::CancellationToken;
 use self::commands::{Reply, Session, Step};
 use self::parser::{Limits, Parser};
 use self::reads::Waiting;
-use self::socket::Socket;
+use self::socket::{Received, Socket};
 use self::writer::{Failure, Writer};
 use crate::access::Access;
+use crate::budget::ALLOWANCE;
 use crate::listener::linger;
 use crate::service::Service;
 
@@ -38,22 +41,24 @@ use crate::service::Service;
 pub(crate) const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached: raise max_connections\r\n";
 
 /// Output is sent once it reaches this size, which bounds what a client that never reads can make us hold.
-const HIGH_WATER: usize = 256 << 10;
+const HIGH_WATER: usize = ALLOWANCE;
+/// About what a command keeps for each of its arguments, besides the text.
+const WORD_BYTES: usize = 64;
 /// The most that a client may send ahead of the replies that it has read.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 
 /// Serves one client until it leaves, breaks a limit, or `stop` is cancelled.
 pub(crate) async fn serve(stream: TcpStream, service: Arc<Service>, id: u64, stop: CancellationToken) {
     let mut connection = Connection {
-        socket: Socket::new(stream, service.client_timeout),
+        socket: Socket::new(stream, service.client_timeout, service.budget.share()),
         parser: Parser::default(),
         session: Session::new(&service, id),
         output: Writer::default(),
-        waiting: Waiting::default(),
+        waiting: Waiting::new(&service.budget),
         deadline: None,
     };
     match connection.run(stop).await {
-        Ok(()) => linger(connection.socket.stream).await,
+        Ok(()) => linger(connection.into_stream()).await,
         Err(error) => tracing::debug!(id, %error, "dropped a client of the Redis protocol"),
     }
 }
@@ -93,7 +98,14 @@ impl<'s> Connection<'s> {
                     self.output.failure(&Failure::err("client_timeout passed before AUTH or the end of a request"));
                     return self.flush().await;
                 }
-                more = self.socket.receive() => if !more? { return Ok(()) },
+                received = self.socket.receive(self.parser.size()) => match received? {
+                    Received::More => {}
+                    Received::End => return Ok(()),
+                    Received::Refused(refusal) => {
+                        self.output.failure(&refusal.into());
+                        return self.flush().await;
+                    }
+                },
             }
         }
     }
@@ -103,7 +115,7 @@ impl<'s> Connection<'s> {
         while let Some(step) = self.next_step() {
             match step {
                 Step::Done => {}
-                Step::Load(load) => self.waiting.push(load),
+                Step::Load(load) => self.waiting.push(load, &mut self.output, &mut self.socket),
                 Step::Barrier(operation) => {
                     self.waiting.settle(&mut self.output, &mut self.socket).await?;
                     match operation.await {
@@ -115,7 +127,9 @@ impl<'s> Connection<'s> {
                 }
                 Step::Close => return Ok(ControlFlow::Break(())),
             }
-            if self.output.bytes.len() >= HIGH_WATER || self.waiting.is_full() {
+            let is_laden =
+                self.socket.taken > ALLOWANCE && self.socket.taken >= self.session.service.budget.stride();
+            if self.output.bytes.len() >= HIGH_WATER || self.waiting.is_full() || is_laden {
                 self.flush().await?;
                 tokio::task::yield_now().await;
             }
@@ -130,9 +144,12 @@ impl<'s> Connection<'s> {
         let step = match self.parser.parse(&mut self.socket.input, limits) {
             Ok(request) => {
                 let (size, words) = request?;
+                let (start, asked) = (self.output.bytes.len(), size + words.len() * WORD_BYTES);
                 let step = self.session.execute(words, &mut self.output);
                 self.socket.input.advance(size);
-                step
+                let bytes = asked + self.output.bytes.len() - start;
+                let fits = bytes <= ALLOWANCE || self.socket.admit(bytes, &mut self.output, start);
+                if fits { step } else { Step::Done }
             }
             Err(fault) => {
                 let hint = if known { "" } else { " (limits are lower before AUTH)" };
@@ -149,6 +166,13 @@ impl<'s> Connection<'s> {
 
     async fn flush(&mut self) -> io::Result<()> {
         self.waiting.settle(&mut self.output, &mut self.socket).await?;
-        self.socket.send(&mut self.output).await
+        self.socket.send(&mut self.output).await?;
+        self.socket.give_back(self.socket.taken);
+        Ok(())
+    }
+
+    /// Frees the buffers.
+    fn into_stream(self) -> TcpStream {
+        self.socket.stream
     }
 }

@@ -76,6 +76,11 @@ impl<'a> Words<'a> {
 }
 
 impl Parser {
+    /// The bytes that it keeps of the request being read.
+    pub(super) fn size(&self) -> usize {
+        size_of_val(self.words.as_slice())
+    }
+
     /// Reads on in the request that starts `input`. Once that is whole, returns its size and its words.
     ///
     /// Until then, each call must pass the same input with more at its end.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use forebay::Answer;
 use forebay_sql::Json;
@@ -14,7 +15,11 @@ use super::hash::Selection;
 use super::parser::Words;
 use super::socket::Socket;
 use super::writer::{Failure, Writer};
-use crate::service::{KEYS_AT_ONCE, Served, read_many};
+use crate::budget::Budget;
+use crate::service::{KEYS_AT_ONCE, Served, read_many, size_of_rows};
+
+/// How much of one reply is copied from memory at once.
+const MAX_COPIED_BYTES: usize = 256 << 10;
 
 /// A read whose reply lacks some rows.
 pub(super) struct Load<'s> {
@@ -56,7 +61,9 @@ fn rows<'s>(session: &Session<'s>, keys: Words<'_>, start: usize, out: &mut Writ
     for key in keys.iter() {
         let (cache, key) = session.service.locate(key)?;
         // The rest of a long reply is left as gaps too, which are sent piece by piece.
-        if out.bytes.len() - start >= HIGH_WATER || cache.peek(key, |row| out.bulk_or_nil(row)).is_none() {
+        if out.bytes.len() - start >= MAX_COPIED_BYTES
+            || cache.peek(key, |row| out.bulk_or_nil(row)).is_none()
+        {
             missed.push((cache, key.to_owned()));
             gaps.push(out.bytes.len());
         }
@@ -81,16 +88,32 @@ pub(super) fn exists<'s>(session: &mut Session<'s>, keys: Words<'_>, out: &mut W
 }
 
 /// The reads whose gaps are in the output, in order.
-#[derive(Default)]
 pub(super) struct Waiting<'s> {
+    budget: &'s Arc<Budget>,
     loads: Vec<Load<'s>>,
     keys: usize,
+    /// The room that was taken for their rows.
+    expected: usize,
 }
 
 impl<'s> Waiting<'s> {
-    pub(super) fn push(&mut self, load: Load<'s>) {
-        self.keys += load.keys.len();
-        self.loads.push(load);
+    pub(super) fn new(budget: &'s Arc<Budget>) -> Self {
+        Self { budget, loads: Vec::new(), keys: 0, expected: 0 }
+    }
+
+    /// Adds the latest read, or refuses it if there is no room for rows like those that its caches have given.
+    pub(super) fn push(&mut self, load: Load<'s>, output: &mut Writer, socket: &mut Socket) {
+        let expected = match load.keys.as_slice() {
+            [(cache, _)] => cache.row_size.get(),
+            keys => {
+                keys.iter().map(|(cache, _)| cache.row_size.get()).sum::<usize>().min(self.budget.stride())
+            }
+        };
+        if socket.admit(expected, output, load.reply.start) {
+            self.expected += expected;
+            self.keys += load.keys.len();
+            self.loads.push(load);
+        }
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -102,8 +125,11 @@ impl<'s> Waiting<'s> {
         if self.loads.is_empty() {
             return Ok(());
         }
-        let loads = std::mem::take(self).loads;
-        let results = join_all(loads.iter().map(|load| read_many(&load.keys))).boxed().await;
+        let Self { budget, loads, expected, .. } = std::mem::replace(self, Self::new(self.budget));
+        let results = join_all(loads.iter().map(|load| read_many(&load.keys, budget))).boxed().await;
+        socket.give_back(expected);
+        let mut keep = |answers: Vec<_>| socket.take(size_of_rows(&answers)).map(|()| answers);
+        let results: Vec<_> = results.into_iter().map(|result| result.and_then(&mut keep)).collect();
         let (draft, resp3) = (std::mem::take(&mut output.bytes), output.resp3);
         let mut copied = 0;
         for (load, result) in loads.iter().zip(results) {
@@ -142,8 +168,11 @@ impl Load<'_> {
             }
             Form::Count(count) => out.integer(count + rows.flatten().count()),
             Form::Columns(selection) => {
-                if let Err(failure) = selection.write(rows.flatten().next(), out) {
-                    out.failure(&failure);
+                let start = out.bytes.len();
+                match selection.write(rows.flatten().next(), out) {
+                    // A column may be asked for many times, so this can be far larger than the row.
+                    Ok(()) => _ = socket.admit(out.bytes.len() - start, out, start),
+                    Err(failure) => out.failure(&failure),
                 }
             }
         }

@@ -1,12 +1,14 @@
 //! Operations on many keys, which may be of different caches.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use forebay::{Answer, Error, MAX_LOAD_KEYS};
+use forebay::{Answer, Error};
 use forebay_sql::Json;
 use futures_util::future::try_join_all;
 
-use super::Served;
+use super::{Served, size_of_rows};
+use crate::budget::Budget;
 
 /// The most keys in one request.
 pub(crate) const MAX_BATCH_KEYS: usize = 100_000;
@@ -16,30 +18,47 @@ pub(crate) const KEYS_AT_ONCE: usize = 1024;
 const MAX_REPLY_BYTES: usize = 128 << 20;
 
 /// Reads `keys`, and gives their answers in order. It fails whole.
-pub(crate) async fn read_many(keys: &[(&Served, String)]) -> Result<Vec<Answer<Json>>, Error> {
+///
+/// Several rows count against `budget` while they are read. Counting a single row, and what is kept, is the caller's.
+pub(crate) async fn read_many(
+    keys: &[(&Served, String)],
+    budget: &Arc<Budget>,
+) -> Result<Vec<Answer<Json>>, Error> {
     if let [(cache, key)] = keys {
         return Ok(vec![cache.read(key).await?]);
     }
-    let (mut answers, mut bytes) = (Vec::with_capacity(keys.len()), 0_usize);
+    let (mut answers, mut bytes, mut share) = (Vec::with_capacity(keys.len()), 0, budget.share());
     while answers.len() < keys.len() {
-        // Large rows are read fewer at a time, so that little more than the limit is ever held.
-        let size = bytes
-            .checked_div(answers.len())
-            .map_or(MAX_LOAD_KEYS, |each: usize| MAX_REPLY_BYTES / 4 / each.max(1));
-        let part = &keys[answers.len()..keys.len().min(answers.len() + size.clamp(1, KEYS_AT_ONCE))];
+        let (part, expected) = first_part(&keys[answers.len()..], budget.stride());
+        share.try_hold(bytes + expected)?;
         let reads = by_cache(part).map(|(served, places)| async move {
             let keys: Vec<&str> = places.iter().map(|place| part[*place].1.as_str()).collect();
-            served.cache.read_many(keys).await.map(|answers| places.into_iter().zip(answers))
+            let answers = served.cache.read_many(keys).await?;
+            served.row_size.note(&answers);
+            Ok::<_, Error>(places.into_iter().zip(answers))
         });
         let mut placed: Vec<_> = try_join_all(reads).await?.into_iter().flatten().collect();
         placed.sort_by_key(|(place, _)| *place);
-        for (_, answer) in placed {
-            bytes += answer.value.as_deref().map_or(0, |row| row.as_ref().len());
-            answers.push(answer);
-        }
+        answers.extend(placed.into_iter().map(|(_, answer)| answer));
+        bytes += size_of_rows(&answers[answers.len() - part.len()..]);
         check_reply_size(keys.len(), bytes)?;
     }
     Ok(answers)
+}
+
+/// As many keys as have about `stride` bytes of rows, but at least one, and the size to expect.
+fn first_part<'k, 's>(
+    keys: &'k [(&'s Served, String)],
+    stride: usize,
+) -> (&'k [(&'s Served, String)], usize) {
+    let (mut count, mut expected) = (0, 0);
+    for size in keys.iter().take(KEYS_AT_ONCE).map(|(cache, _)| cache.row_size.get()) {
+        if count > 0 && expected + size > stride {
+            break;
+        }
+        (count, expected) = (count + 1, expected + size);
+    }
+    (&keys[..count], expected)
 }
 
 /// Drops `keys` from every tier of every node.

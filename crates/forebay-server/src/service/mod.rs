@@ -5,12 +5,14 @@ mod checks;
 mod evict;
 mod examine;
 mod open;
+mod row_size;
 mod served;
 mod warm;
 mod write;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -21,10 +23,12 @@ use forebay_sql::Database;
 pub(crate) use self::batch::{KEYS_AT_ONCE, MAX_BATCH_KEYS, check_reply_size, invalidate_many, read_many};
 pub(crate) use self::examine::{Verdict, examine};
 use self::open::Given;
+pub(crate) use self::row_size::size_of_rows;
 pub(crate) use self::served::Served;
 pub(crate) use self::write::document;
 use crate::Config;
 use crate::access::Tokens;
+use crate::budget::Budget;
 use crate::config::{LeaderboardConfig, VisitorsConfig};
 
 /// The largest request in the Redis protocol, and the largest body in HTTP.
@@ -41,6 +45,7 @@ pub(crate) struct Service {
     pub(crate) namespace: String,
     pub(crate) tokens: Tokens,
     pub(crate) client_timeout: Duration,
+    pub(crate) budget: Arc<Budget>,
 }
 
 impl Service {

@@ -8,9 +8,11 @@ use forebay::{Error, Forebay};
 use forebay_sql::{Database, Json, Rows};
 
 use super::evict::Evictions;
+use super::row_size::RowSize;
 use super::write::Writing;
 use super::{Served, Service};
 use crate::access::Tokens;
+use crate::budget::Budget;
 use crate::config::{CacheConfig, Config, Follow, Pin, WriteMode};
 
 /// A sixth of the origin's default timeout.
@@ -54,6 +56,7 @@ impl Service {
             ready: AtomicBool::new(false),
             tokens: Tokens::new(config),
             client_timeout: config.client_timeout(),
+            budget: Budget::new(config.client_memory),
         })
     }
 }
@@ -133,6 +136,7 @@ pub(super) async fn open_cache(
         }
     };
     Ok(Served {
+        row_size: RowSize::default(),
         cache,
         keyless: config.is_keyless(),
         holds_lists: config.many || config.is_keyless(),

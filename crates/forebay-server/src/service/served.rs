@@ -6,6 +6,7 @@ use forebay::{Answer, Audit, Cache, Error};
 use forebay_sql::Json;
 
 use super::excerpt;
+use super::row_size::RowSize;
 use super::write::Writing;
 
 pub(crate) struct Served {
@@ -16,6 +17,7 @@ pub(crate) struct Served {
     pub(super) writing: Option<Writing>,
     /// How long a write waits for a read before or after it.
     pub(super) glance: Duration,
+    pub(crate) row_size: RowSize,
 }
 
 impl Served {
@@ -49,7 +51,7 @@ impl Served {
     }
 
     pub(crate) async fn read(&self, key: &str) -> Result<Answer<Json>, Error> {
-        self.cache.read(key).await
+        self.cache.read(key).await.inspect(|answer| self.row_size.note(std::slice::from_ref(answer)))
     }
 
     pub(crate) async fn clear(&self) -> Result<(), Error> {

@@ -53,6 +53,11 @@ impl Wire {
         }
     }
 
+    /// Returns once something has come or the connection has ended, and takes nothing.
+    pub(crate) fn wait_for_reply(&self) {
+        let _ = self.0.get_ref().peek(&mut [0]);
+    }
+
     /// All that comes until the server closes the connection.
     pub(crate) fn rest(&mut self) -> String {
         let mut bytes = Vec::new();

@@ -4,6 +4,7 @@ mod alerts;
 mod clients;
 mod commands;
 mod crashes;
+mod crowding;
 mod demo;
 mod docs;
 mod evict;

@@ -87,6 +87,12 @@ impl Node {
         stats["caches"].as_array().unwrap().iter().find(|cache| cache["name"] == name).unwrap().clone()
     }
 
+    /// A metric that has no labels.
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        let (page, prefix) = (self.get("/metrics").body, format!("forebay_{name} "));
+        page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).expect(name)
+    }
+
     /// How many statements a cache has sent.
     pub(crate) fn statements(&self, cache: &str) -> u64 {
         self.cache_stats(cache)["origin"]["statements"].as_u64().unwrap()

@@ -95,8 +95,12 @@ impl Tiny {
         let tiny = Self(TempDir::new().unwrap());
         let sql = "CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT);
                    INSERT INTO item VALUES (1, 'one'), (2, hex(zeroblob(500000)))";
-        rusqlite::Connection::open(tiny.0.path().join("tiny.db")).unwrap().execute_batch(sql).unwrap();
+        tiny.run(sql);
         tiny
+    }
+
+    pub(crate) fn run(&self, sql: &str) {
+        rusqlite::Connection::open(self.0.path().join("tiny.db")).unwrap().execute_batch(sql).unwrap();
     }
 
     pub(crate) fn url(&self) -> String {
