@@ -72,3 +72,58 @@ need() {
         PATH=$PATH:$(dirname "$installed")
     fi
 }
+
+# first_matching PATTERN PROGRAM...: prints the path of the first program whose version matches.
+first_matching() {
+    local pattern=$1 program
+    shift
+    for program; do
+        if have "$program" && [[ $("$program" --version) =~ $pattern ]]; then
+            command -v "$program"
+            return
+        fi
+    done
+    return 1
+}
+
+# Redis 7 or later.
+find_redis() {
+    # Debian's redis-server package adds only a service, and a link like this one to a program of redis-tools.
+    if have apt-get && have redis-check-rdb && ! have redis-server; then
+        mkdir -p "$cache/bin"
+        ln -sf "$(command -v redis-check-rdb)" "$cache/bin/redis-server"
+    fi
+    first_matching 'v=([7-9]|[1-9][0-9])\.' redis-server valkey-server "$cache/redis-8/bin/redis-server"
+}
+
+# MariaDB from 10.5, when its program got this name, or MySQL from 8.0.
+find_mysql() {
+    first_matching 'Ver ([89]|[1-9][0-9])\.' mariadbd mysqld
+}
+
+# find_servers: finds or installs Redis and MariaDB, and sets up the environment in which tests start them.
+find_servers() {
+    PATH=$PATH:/usr/sbin:/usr/local/sbin:/usr/libexec:$cache/bin
+
+    have cargo || fail "the tests need Rust: install it with rustup"
+
+    # Of Debian's packages, these have the programs without the services.
+    if [ -z "${FOREBAY_TEST_REDIS_SERVER:-}" ]; then
+        FOREBAY_TEST_REDIS_SERVER=$(find_redis || { install_package redis-tools redis redis && find_redis; } ||
+            scripts/install-server redis-8) ||
+            fail "install Redis 7 or later, or set FOREBAY_TEST_REDIS_SERVER to the path of redis-server"
+    fi
+    if [ -z "${FOREBAY_TEST_MYSQLD:-}" ]; then
+        FOREBAY_TEST_MYSQLD=$(find_mysql ||
+            { install_package "mariadb-server-core mariadb-client-core" mariadb-server mariadb && find_mysql; } ||
+            scripts/install-server mysql-8.4) ||
+            fail "install MariaDB or MySQL, or set FOREBAY_TEST_MYSQLD to the path of mariadbd or mysqld"
+    fi
+    export FOREBAY_TEST_REDIS_SERVER FOREBAY_TEST_MYSQLD
+    echo "Testing with $FOREBAY_TEST_REDIS_SERVER and $FOREBAY_TEST_MYSQLD" >&2
+
+    # redis-cli lies beside the server.
+    PATH=$PATH:$(dirname "$FOREBAY_TEST_REDIS_SERVER")
+    # Parallel tests hold more connections than the 256 or 1,024 files that many systems allow at first.
+    [ "$(ulimit -Sn)" = unlimited ] || [ "$(ulimit -Sn)" -ge 10240 ] || ulimit -Sn 10240 2>/dev/null || ulimit -Sn hard
+}

@@ -1,10 +1,11 @@
 //! What a test has asked of a proxy.
 
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use memchr::memmem;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::gate::Gate;
@@ -16,7 +17,9 @@ pub(super) const LONGEST_PATTERN: usize = 1024;
 pub(super) struct Faults {
     pub(super) link: watch::Sender<Link>,
     pub(super) connections: AtomicUsize,
-    traps: Mutex<Vec<Trap>>,
+    pub(super) traps: Mutex<Vec<Trap>>,
+    /// Ports that replies name, and those to name instead, in decimal.
+    pub(super) aliases: RwLock<Vec<[String; 2]>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,7 +57,7 @@ pub(super) struct Trap {
 impl Faults {
     pub(super) fn new(target: u16) -> Self {
         let link = watch::Sender::new(Link { target, ..Link::default() });
-        Self { link, connections: AtomicUsize::new(0), traps: Mutex::default() }
+        Self { link, connections: AtomicUsize::new(0), traps: Mutex::default(), aliases: RwLock::default() }
     }
 
     pub(super) fn add_trap(&self, direction: Direction, pattern: &[u8], action: Action) -> Gate {
@@ -71,6 +74,25 @@ impl Faults {
             trap.direction == direction && memmem::find(&traffic[start..], &trap.pattern).is_some()
         };
         self.traps.lock().extract_if(.., matches).collect()
+    }
+
+    /// Redis writes an address as `host:port`, or as two bulk strings. Every test port has five digits.
+    pub(super) fn disguise(&self, reply: &mut [u8]) {
+        static HOST: LazyLock<memmem::Finder> = LazyLock::new(|| memmem::Finder::new("127.0.0.1"));
+        let aliases = self.aliases.read();
+        if aliases.is_empty() {
+            return;
+        }
+        for end in HOST.find_iter(reply).map(|at| at + HOST.needle().len()).collect::<Vec<_>>() {
+            let Some(gap) = [":", "\r\n$5\r\n"].iter().find(|gap| reply[end..].starts_with(gap.as_bytes()))
+            else {
+                continue;
+            };
+            let port = &mut reply[end + gap.len()..];
+            if let Some([_, alias]) = aliases.iter().find(|[real, _]| port.starts_with(real.as_bytes())) {
+                port[..alias.len()].copy_from_slice(alias.as_bytes());
+            }
+        }
     }
 
     pub(super) async fn until(&self, condition: impl FnMut(&Link) -> bool) {

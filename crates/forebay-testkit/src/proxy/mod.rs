@@ -115,6 +115,18 @@ impl Proxy {
         gate
     }
 
+    /// Forgets the gates that no traffic has reached.
+    pub fn disarm(&self) {
+        self.faults.traps.lock().clear();
+    }
+
+    /// Where a Sentinel or a node of a cluster names the server behind `other`, names `other` instead. So a
+    /// client that discovers servers stays behind proxies, unless an address is split between two reads.
+    pub fn advertise(&self, other: &Self) {
+        let ports = [other.faults.link.borrow().target, other.port()];
+        self.faults.aliases.write().push(ports.map(|port| port.to_string()));
+    }
+
     /// How many connections clients have made, those that were cut included.
     pub fn connections(&self) -> usize {
         self.faults.connections.load(std::sync::atomic::Ordering::Relaxed)

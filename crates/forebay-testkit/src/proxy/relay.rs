@@ -93,7 +93,10 @@ impl Connection {
         mut to: WriteHalf<'_>,
     ) -> Result<(), Severed> {
         let mut recent = Vec::new();
-        while let Some((bytes, due)) = chunks.recv().await {
+        while let Some((mut bytes, due)) = chunks.recv().await {
+            if direction == Direction::Reply {
+                self.faults.disguise(&mut bytes);
+            }
             if let Some(due) = due {
                 sleep_until(due).await;
             }

@@ -85,7 +85,10 @@ impl Sentinel {
 
     fn all_name(&self, node: &Redis) -> bool {
         let mut running = self.sentinels.iter().filter(|sentinel| sentinel.is_up());
-        running.all(|sentinel| state(sentinel)["port"] == node.port().to_string())
+        running.all(|sentinel| {
+            let state = state(sentinel);
+            state["port"] == node.port().to_string() && !state["flags"].contains("failover_in_progress")
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! One Redis server.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -96,6 +97,11 @@ impl Redis {
     /// The port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port.number
+    }
+
+    /// Where it keeps its files.
+    pub fn directory(&self) -> &Path {
+        self.process.directory()
     }
 
     /// The URL, with the password if there is one.

@@ -1,0 +1,105 @@
+//! The clients, each a thread that keeps to a pace and records what it sees.
+
+mod holder;
+pub(crate) mod keys;
+pub(crate) mod session;
+mod writer;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{Scope, sleep};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use self::session::Session;
+use self::writer::{Way, Writer};
+use crate::history::{Cache, Key, Table, Version, What};
+use crate::world::World;
+use crate::world::database::Sql;
+use crate::world::node::Node;
+
+/// Starts every client. They end soon after [`World::stopping`] is set.
+pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut Rng) {
+    let mut every = |millis: u64, mut step: Box<dyn FnMut(&mut Rng) + Send + 's>| {
+        let mut random = seeds.fork();
+        scope.spawn(move || {
+            while !world.stopping.load(Relaxed) {
+                step(&mut random);
+                sleep(Duration::from_millis(random.u64(..2 * millis)));
+            }
+        });
+    };
+    for node in &world.nodes {
+        // It gives up early, so that a frozen node wakes to a request that is not much older than the freeze's end.
+        let mut session = Session::new(world, node, Duration::from_millis(1500));
+        every(50, Box::new(move |random| read_many(world, &mut session, node, false, random)));
+        let mut session = Session::new(world, node, session::PATIENT);
+        every(500, Box::new(move |random| read_many(world, &mut session, node, true, random)));
+        let mut session = Session::new(world, node, session::PATIENT);
+        every(
+            100,
+            Box::new(move |random| {
+                let cache = any_cache(node, random);
+                session.read(cache, &[world.keys[cache.table() as usize].pick(random)], false, random);
+            }),
+        );
+        every(4000, Box::new(move |random| holder::hold(world, node, random)));
+    }
+    for way in [Way::Sql, Way::Through, Way::Aside, Way::Behind] {
+        let mut writer = Writer::new(world, way);
+        every(250, Box::new(move |random| writer.step(random)));
+    }
+    let mut sessions = Session::to_each(world, session::PATIENT);
+    let mut sql = world.databases.client();
+    every(
+        700,
+        Box::new(move |random| {
+            let session = &mut sessions[random.usize(..3)];
+            if random.bool() {
+                session.flush()
+            } else {
+                session.sync()
+            };
+            let table = Table::ALL[random.usize(..6).min(Table::Queued as usize)];
+            select(world, &mut sql, table, &world.keys[table as usize].in_play());
+        }),
+    );
+}
+
+fn any_cache(node: &Node, random: &mut Rng) -> Cache {
+    let count = Table::ALL.len() + usize::from(node.endpoint().has_twin);
+    Table::ALL.get(random.usize(..count)).map_or(Cache::Twin, |&table| Cache::Of(table))
+}
+
+fn read_many(world: &World, session: &mut Session, node: &Node, synced: bool, random: &mut Rng) {
+    let cache = any_cache(node, random);
+    session.read(cache, &world.keys[cache.table() as usize].in_play(), synced, random);
+}
+
+/// Reads rows from the primary.
+fn select(world: &World, sql: &mut Sql, table: Table, keys: &[Key]) -> bool {
+    let list = keys.iter().map(Key::to_string).collect::<Vec<_>>().join(",");
+    let began = world.history.now();
+    sql.connect();
+    let found = sql
+        .query::<(Key, Version)>(&format!("SELECT id, version FROM {} WHERE id IN ({list})", table.name()));
+    let Some(found) = found else { return false };
+    let rows =
+        keys.iter().map(|&key| (key, found.iter().find(|row| row.0 == key).map(|row| row.1))).collect();
+    world.history.record(began, What::Stored { table, rows });
+    true
+}
+
+/// Once the clients have stopped: flushes, and reads every key that was ever used from the database and each node.
+pub(crate) fn sweep(world: &World, random: &mut Rng) {
+    let (mut sessions, mut sql) = (Session::to_each(world, session::PATIENT), world.databases.client());
+    forebay_testkit::eventually_blocking("the last flush", || sessions[0].flush());
+    for table in Table::ALL {
+        for keys in Vec::from_iter(0..=world.keys[table as usize].last()).chunks(500) {
+            forebay_testkit::eventually_blocking("the last reads", || {
+                select(world, &mut sql, table, keys)
+                    && sessions.iter_mut().all(|session| session.read(Cache::Of(table), keys, true, random))
+            });
+        }
+    }
+}
