@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use forebay::Error;
 
+use crate::collation::Collations;
 use crate::driver::{Driver, ResultSet};
-use crate::schema::{self, TableInfo};
 use crate::value::Value;
 
 /// Twice the origin's default concurrency, so that naming and the follower find a connection under full load.
@@ -31,7 +31,7 @@ pub struct Database(Arc<Inner>);
 struct Inner {
     driver: Driver,
     follow: Follow,
-    collations: crate::naming::Collations,
+    collations: Collations,
 }
 
 /// The settings of a [`Database`].
@@ -85,15 +85,6 @@ impl Database {
         self.0.driver.name()
     }
 
-    /// Describes every table and view, in order of name.
-    pub async fn tables(&self) -> Result<Vec<TableInfo>, Error> {
-        let mut tables = Vec::new();
-        for name in schema::table_names(self, self.schema()).await? {
-            tables.extend(schema::table(self, self.schema(), &name).await?);
-        }
-        Ok(tables)
-    }
-
     /// The schema of tables that are named without one.
     pub(crate) fn schema(&self) -> &str {
         if self.driver().is_sqlite() { "main" } else { self.name() }
@@ -107,7 +98,7 @@ impl Database {
         &self.0.driver
     }
 
-    pub(crate) fn collations(&self) -> &crate::naming::Collations {
+    pub(crate) fn collations(&self) -> &Collations {
         &self.0.collations
     }
 

@@ -1,5 +1,7 @@
 //! MySQL, MariaDB and SQLite as sources and change feeds for Forebay.
 
+mod collation;
+mod column;
 mod database;
 mod driver;
 mod evict;
@@ -11,11 +13,12 @@ mod schema;
 mod sink;
 mod value;
 
+pub use column::{Column, ColumnType};
 pub use database::{Database, DatabaseBuilder, Follow};
 pub use feed::{Finding, OutboxEntry, Resolve, Severity};
 pub use rows::{MAX_LIST_ROWS, Rows, RowsBuilder};
-pub use schema::{Column, ColumnType, TableInfo, UniqueKey};
-pub use sink::{TableSink, WATERMARK_TABLE};
+pub use schema::{TableInfo, UniqueKey};
+pub use sink::TableSink;
 pub use value::Json;
 
 #[cfg(doctest)]

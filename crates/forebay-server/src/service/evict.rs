@@ -3,7 +3,7 @@
 use forebay::{Error, Eviction, Forebay, Stats};
 use forebay_sql::Database;
 
-use super::open::{Given, settings};
+use super::connect::{Given, settings};
 use crate::config::{Config, Encoding};
 
 pub(super) struct Evictions {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use forebay::{Error, Forebay, RedisHealth};
 use forebay_sql::{Database, Finding, Severity};
 
-use super::open::{connect, open_cache, open_database, rows, settings};
+use super::connect::{connect, open_database, settings};
+use super::open::{open_cache, rows};
 use super::{checks, warm};
 use crate::config::{CacheConfig, Config, Follow, WriteMode};
 

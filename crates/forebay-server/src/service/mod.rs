@@ -2,6 +2,7 @@
 
 mod batch;
 mod checks;
+mod connect;
 mod evict;
 mod examine;
 mod open;
@@ -21,8 +22,8 @@ use forebay::{Error, Forebay, Leaderboard, RedisHealth, Stats, Visitors};
 use forebay_sql::Database;
 
 pub(crate) use self::batch::{KEYS_AT_ONCE, MAX_BATCH_KEYS, check_reply_size, invalidate_many, read_many};
+use self::connect::Given;
 pub(crate) use self::examine::{Verdict, examine};
-use self::open::Given;
 pub(crate) use self::row_size::size_of_rows;
 pub(crate) use self::served::Served;
 pub(crate) use self::write::document;

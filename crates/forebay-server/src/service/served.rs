@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use forebay::{Answer, Audit, Cache, Error};
-use forebay_sql::Json;
+use forebay_sql::{Json, TableSink};
 
 use super::excerpt;
 use super::row_size::RowSize;
-use super::write::Writing;
 
 pub(crate) struct Served {
     pub(super) cache: Cache<String, Json>,
@@ -18,6 +17,12 @@ pub(crate) struct Served {
     /// How long a write waits for a read before or after it.
     pub(super) glance: Duration,
     pub(crate) row_size: RowSize,
+}
+
+/// How a cache takes writes.
+pub(crate) struct Writing {
+    pub(super) sink: TableSink<Json>,
+    pub(super) behind: bool,
 }
 
 impl Served {

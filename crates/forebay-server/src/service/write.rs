@@ -1,15 +1,10 @@
 //! Writes, for both protocols.
 
 use forebay::{Document, Error, ErrorKind, SetAside, Write, Written};
-use forebay_sql::{Json, TableSink};
+use forebay_sql::Json;
 
+use super::served::Writing;
 use super::{Served, Service};
-
-/// How a cache takes writes.
-pub(crate) struct Writing {
-    pub(super) sink: TableSink<Json>,
-    pub(super) behind: bool,
-}
 
 impl Served {
     /// Fails if the cache is read-only.

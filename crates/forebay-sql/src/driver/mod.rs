@@ -2,6 +2,7 @@
 
 mod mysql;
 mod mysql_value;
+mod outcome;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod transaction;
@@ -10,10 +11,11 @@ mod url;
 use forebay::Error;
 
 pub(crate) use self::mysql::{Flavor, IS_READ_ONLY, Pool};
+pub(crate) use self::outcome::Failure;
 #[cfg(feature = "sqlite")]
 pub(crate) use self::sqlite::Sqlite;
-pub(crate) use self::transaction::{Failure, Transaction};
-use crate::schema::Column;
+pub(crate) use self::transaction::Transaction;
+use crate::column::Column;
 use crate::value::Value;
 
 pub(crate) enum Driver {

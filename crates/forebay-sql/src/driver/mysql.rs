@@ -5,22 +5,24 @@
 //!   has been killed, so abandoned statements cannot pile up.
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
+mod errors;
 mod transaction;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use forebay::{Error, ErrorKind};
+use forebay::Error;
 use futures_util::future::BoxFuture;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Opts, OptsBuilder, Params};
+use mysql_async::{Conn, Opts, OptsBuilder, Params};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
+use self::errors::{explain_login, failure_of_select, is_disconnect};
 pub(super) use self::transaction::Transaction;
 use super::{ResultSet, mysql_value};
-use crate::schema::Column;
+use crate::column::Column;
 use crate::value::Value;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -269,56 +271,4 @@ async fn kill(opts: Opts, thread: &Thread) -> mysql_async::Result<()> {
         let _ = conn.query_drop(format!("KILL {}", thread.id)).await;
     }
     conn.disconnect().await
-}
-
-fn is_disconnect(cause: &mysql_async::Error) -> bool {
-    match cause {
-        // Shutdown, a killed connection, and one that was idle for too long.
-        mysql_async::Error::Server(error) => matches!(error.code, 1053 | 1927 | 4031),
-        _ => true,
-    }
-}
-
-/// A statement that the server finds fault with, rather than fails to run, is an error of configuration.
-fn failure(cause: &mysql_async::Error) -> Error {
-    match cause {
-        mysql_async::Error::Server(error) if error.state.starts_with("42") => Error::config(explain(cause)),
-        _ => Error::origin(format!("the database failed: {}", explain(cause))),
-    }
-}
-
-/// An overflow, or a subquery with too many rows, is the fault of some row that the statement met.
-fn failure_of_select(cause: &mysql_async::Error) -> Error {
-    match cause {
-        mysql_async::Error::Server(error)
-            if ["21", "22"].iter().any(|class| error.state.starts_with(class)) =>
-        {
-            Error::new(ErrorKind::Refused, explain(cause))
-        }
-        _ => failure(cause),
-    }
-}
-
-/// For a user that does not exist MySQL picks a plugin at random, which it or the client may lack.
-fn explain_login(cause: &mysql_async::Error) -> String {
-    const PLUGIN_IS_NOT_LOADED: u16 = 1524;
-    let lacks_plugin = match cause {
-        mysql_async::Error::Server(error) => error.code == PLUGIN_IS_NOT_LOADED,
-        other => matches!(other, mysql_async::Error::Driver(DriverError::UnknownAuthPlugin { .. })),
-    };
-    if lacks_plugin {
-        format!("Access denied: the user does not exist, or its plugin cannot be used: {}", explain(cause))
-    } else {
-        explain(cause)
-    }
-}
-
-fn explain(cause: &mysql_async::Error) -> String {
-    match cause {
-        mysql_async::Error::Server(error) => format!("{} (error {})", error.message, error.code),
-        _ => {
-            let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        }
-    }
 }

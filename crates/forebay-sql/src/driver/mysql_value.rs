@@ -3,7 +3,7 @@
 use mysql_async::Value as Wire;
 use mysql_async::consts::{ColumnFlags, ColumnType as Type};
 
-use crate::schema::{Column, ColumnType};
+use crate::column::{Column, ColumnType};
 use crate::value::Value;
 
 const BINARY_CHARSET: u16 = 63;

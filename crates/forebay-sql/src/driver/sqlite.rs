@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 pub(super) use self::transaction::Transaction;
 use super::ResultSet;
-use crate::schema::{Column, ColumnType};
+use crate::column::{Column, ColumnType};
 use crate::value::Value;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);

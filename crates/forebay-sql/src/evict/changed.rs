@@ -3,7 +3,8 @@
 use forebay::{Error, Piece};
 
 use crate::Database;
-use crate::schema::{Column, ColumnType, TableInfo, same_name};
+use crate::column::{Column, ColumnType};
+use crate::schema::{TableInfo, same_name};
 
 pub(super) struct Changed {
     tables: Vec<TableInfo>,

@@ -6,10 +6,10 @@ use sqlparser::ast::{Expr, LimitClause, Value as Literal};
 use super::changed::Changed;
 use super::template::Template;
 use crate::Database;
+use crate::column::{Column, ColumnType};
 use crate::driver::ResultSet;
 use crate::naming::Part;
 use crate::query::{Syntax, is_limited};
-use crate::schema::{Column, ColumnType};
 use crate::value::Value;
 
 /// The most rows that one lookup may find. Past it the keys count as unknown.

@@ -13,7 +13,8 @@ use self::changed::Changed;
 use self::keys::{Keys, Origin};
 use self::lookup::Lookup;
 use self::template::Template;
-use crate::schema::{Column, list, same_name};
+use crate::column::Column;
+use crate::schema::{list, same_name};
 use crate::{Database, Follow};
 
 const MAX_KEYS: usize = 100;

@@ -6,9 +6,9 @@ use mysql_async::prelude::Queryable;
 
 use super::finding::Finding;
 use super::session::{Fault, Server, Session, bounded};
+use crate::Database;
 use crate::driver::{Flavor, Pool, quote};
-use crate::schema::{self, same_name};
-use crate::{Database, WATERMARK_TABLE};
+use crate::schema::{self, WATERMARK_TABLE, same_name};
 
 /// Connections that are held at once, so that a proxy that spreads them has the occasion to.
 const CONNECTIONS: usize = 4;
@@ -39,7 +39,7 @@ impl Database {
 
     /// Checks that an index of `table` starts with a column of `key`. A view or an unknown table passes.
     pub async fn index_finding(&self, table: &str, key: &[String]) -> Result<Option<Finding>, Error> {
-        let (schema, name) = table.split_once('.').unwrap_or((self.schema(), table));
+        let (schema, name) = self.qualified(table);
         if schema::table(self, schema, name).await?.is_none_or(|table| table.view.is_some()) {
             return Ok(None);
         }
@@ -60,7 +60,7 @@ impl Database {
     /// Checks the grants for writing `table` and, if writes are `queued`, for the watermark table.
     pub async fn write_findings(&self, table: &str, queued: bool) -> Result<Vec<Finding>, Error> {
         let Some(pool) = self.driver().mysql() else { return Ok(Vec::new()) };
-        let (schema, name) = table.split_once('.').unwrap_or((self.schema(), table));
+        let (schema, name) = self.qualified(table);
         let Some(table) = schema::table(self, schema, name).await? else { return Ok(Vec::new()) };
         let Some(column) = table.columns.iter().rfind(|column| !column.generated) else {
             return Ok(Vec::new());

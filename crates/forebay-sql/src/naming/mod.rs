@@ -3,23 +3,21 @@
 //! Invariant: two spellings have the same name exactly when the database's `=` takes them for the same key. Reads,
 //! the follower and the matching of loaded rows to their keys all name by this code.
 
-mod collation;
 mod live;
 mod part;
-mod weights;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use forebay::{Error, Name, NameBuffer, Named, Naming, split_key};
 
-pub(crate) use self::collation::Collations;
-use self::collation::Told;
 pub(crate) use self::live::{Live, Reader};
 pub(crate) use self::part::Part;
 use crate::Database;
+use crate::collation::Told;
+use crate::column::Column;
 use crate::driver::quote;
-use crate::schema::{self, Column};
+use crate::schema;
 use crate::value::Value;
 
 /// The columns of a key. With none, the only key is the empty one.
@@ -104,7 +102,7 @@ impl Keys {
             for (index, part) in self.parts.iter().enumerate() {
                 let Part::Text(collation) = part else { continue };
                 let texts = unknown.iter().filter_map(|&at| self.split(spellings[at]).ok()?.nth(index));
-                collation.ask(&self.database, texts.collect(), &mut told).await?;
+                collation.ask(self.database.driver(), texts.collect(), &mut told).await?;
             }
             for at in unknown {
                 resolved[at] = self.resolve_one(spellings[at], &told);

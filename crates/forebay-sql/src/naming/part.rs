@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use forebay::{Error, NameBuffer};
 
-use super::collation::{Collation, Told};
 use crate::Database;
-use crate::schema::{Column, ColumnType};
+use crate::collation::{Collation, Told};
+use crate::column::{Column, ColumnType};
 use crate::value::Value;
 
 const MAX_DECIMAL_DIGITS: usize = 65;
@@ -31,7 +31,7 @@ impl Part {
             ColumnType::Integer => Self::Integer { unsigned: column.unsigned },
             ColumnType::Bit | ColumnType::Year => Self::Integer { unsigned: true },
             ColumnType::Char | ColumnType::Text | ColumnType::Enum => {
-                Self::Text(database.collations().of_column(database, from, column).await?)
+                Self::Text(database.collations().of_column(database.driver(), from, column).await?)
             }
             ColumnType::Binary | ColumnType::VarBinary | ColumnType::Blob => Self::Bytes,
             ColumnType::Date => Self::Date,

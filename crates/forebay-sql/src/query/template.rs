@@ -10,9 +10,10 @@ use sqlparser::ast::{
 
 use super::block::{column_of, has_rollup, is_limited, position, same_expr, selected, separates_by};
 use super::{Catalog, Syntax};
+use crate::column::{Column, ColumnType};
 use crate::driver::quote;
 use crate::naming::Keys;
-use crate::schema::{Column, ColumnType, same_name};
+use crate::schema::same_name;
 
 /// Marks where the condition goes. The parser refuses SQL that has it.
 const HOLE: &str = "\0";

@@ -81,7 +81,8 @@ impl<K: Key, V: DeserializeOwned + Send + 'static> Source<K> for Rows<V> {
     }
 
     async fn scan(&self, cursor: Option<&str>, limit: usize) -> Result<Page<K>, BoxError> {
-        let Page { keys, cursor } = self.plan.current().await?.scan(cursor, limit).await?;
+        let plan = self.plan.current().await?;
+        let Page { keys, cursor } = plan.scan.page(&plan.database, &plan.keys, cursor, limit).await?;
         // A key that `K` cannot hold is one that this cache is never asked for.
         Ok(Page { keys: keys.iter().filter_map(|key| K::parse(key).ok()).collect(), cursor })
     }

@@ -6,9 +6,10 @@ use super::definition::{Definition, Draft, repeated};
 use super::scan::Scan;
 use super::target::Target;
 use crate::Database;
+use crate::column::{Column, ColumnType};
 use crate::naming::{Keys, Reader};
 use crate::query::{Catalog, Read, Syntax, Template, break_ties, is_limited, reads, refuse_volatile};
-use crate::schema::{Column, ColumnType, list, same_name};
+use crate::schema::{list, same_name};
 use crate::value::Fields;
 
 pub(crate) struct Plan {

@@ -3,11 +3,11 @@
 use forebay::{Error, Page};
 use sqlparser::ast::Query;
 
-use super::plan::Plan;
+use crate::Database;
+use crate::column::{Column, ColumnType};
 use crate::driver::quote;
 use crate::naming::Keys;
 use crate::query::is_limited;
-use crate::schema::{Column, ColumnType};
 use crate::value::spell_key;
 
 const MAX_PAGE_KEYS: usize = 100_000;
@@ -39,23 +39,28 @@ impl Scan {
         let select = format!("SELECT DISTINCT {order} FROM ({query}) AS q WHERE {}", present.join(" AND "));
         Self { select, after: terms.join(" OR "), order }
     }
-}
 
-impl Plan {
-    pub(super) async fn scan(&self, cursor: Option<&str>, limit: usize) -> Result<Page<String>, Error> {
-        if self.key_at.is_empty() {
+    pub(super) async fn page(
+        &self,
+        database: &Database,
+        key: &Keys,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<String>, Error> {
+        let Self { select, after, order } = self;
+        if order.is_empty() {
             return Ok(Page { keys: vec![String::new()], cursor: None });
         }
-        let Scan { select, after, order } = &self.scan;
         let limit = limit.clamp(1, MAX_PAGE_KEYS);
         let (mut last, mut params) = (Vec::new(), Vec::new());
-        cursor.map(|cursor| self.keys.bind(cursor, &mut last)).transpose()?;
+        cursor.map(|cursor| key.bind(cursor, &mut last)).transpose()?;
         (1..=last.len()).for_each(|parts| params.extend_from_slice(&last[..parts]));
         let after = cursor.map(|_| format!(" AND ({after})")).unwrap_or_default();
         let found =
-            self.database.select(&format!("{select}{after} ORDER BY {order} LIMIT {limit}"), params).await?;
+            database.select(&format!("{select}{after} ORDER BY {order} LIMIT {limit}"), params).await?;
         // No reader can ask for a value that is not a key, such as a zero date.
-        let keys: Vec<_> = found.rows().filter_map(spell_key).filter(|key| self.keys.is_valid(key)).collect();
+        let keys: Vec<_> =
+            found.rows().filter_map(spell_key).filter(|spelling| key.is_valid(spelling)).collect();
         if found.rows().len() < limit {
             return Ok(Page { keys, cursor: None });
         }

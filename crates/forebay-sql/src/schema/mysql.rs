@@ -2,8 +2,9 @@
 
 use forebay::Error;
 
-use super::{Column, ColumnType, TableInfo, unique_keys};
+use super::{TableInfo, unique_keys};
 use crate::Database;
+use crate::column::{Column, ColumnType};
 use crate::driver::ResultSet;
 use crate::value::Value;
 

@@ -2,8 +2,9 @@
 
 use forebay::Error;
 
-use super::{Column, ColumnType, TableInfo, unique_keys};
+use super::{TableInfo, unique_keys};
 use crate::Database;
+use crate::column::{Column, ColumnType};
 
 pub(super) const TABLE_NAMES: &str = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' ORDER BY name";
 pub(super) const SCHEMA_VERSION: &str = "SELECT schema_version FROM pragma_schema_version";

@@ -9,7 +9,7 @@ use forebay::{Error, ErrorKind};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::schema::{Column, ColumnType};
+use crate::column::{Column, ColumnType};
 use crate::value::Value;
 
 /// The members of a JSON object, in order. Numbers are not parsed, so they keep every digit.

@@ -21,10 +21,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use self::change::{Action, Change, Table, no_row};
 use self::merge::merge;
 use self::statements::Statements;
-pub use self::watermarks::WATERMARK_TABLE;
+use crate::column::ColumnType;
 use crate::driver::Failure;
 use crate::rows::Plan;
-use crate::schema::ColumnType;
 use crate::{Database, Follow, Rows};
 
 /// How often a transaction is run that keeps losing a deadlock.

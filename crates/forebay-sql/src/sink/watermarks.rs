@@ -1,13 +1,11 @@
-//! The table in which write-behind keeps how far each queue has been applied. Its name carries its version.
+//! Reads and moves the watermarks, which say how far each queue has been applied.
 
 use forebay::{Advance, Error, ErrorKind};
 
 use crate::Database;
 use crate::driver::{Failure, Transaction};
+use crate::schema::WATERMARK_TABLE;
 use crate::value::Value;
-
-/// The one table that Forebay creates, and only for a cache that writes behind.
-pub const WATERMARK_TABLE: &str = "forebay_watermark_v1";
 
 pub(super) async fn create(database: &Database) -> Result<(), Error> {
     match read(database, "").await {

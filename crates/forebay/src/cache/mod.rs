@@ -24,5 +24,6 @@ mod read;
 mod shape;
 mod source;
 pub(crate) mod typed;
+mod write;
 mod writer;
 pub(crate) mod writing;

@@ -1,18 +1,15 @@
-//! The write path of one cache.
+//! Where the writes of one cache go, and their figures.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::engine::Engine;
-use super::read::NO_LOADER;
+use crate::Error;
 use crate::node::Node;
-use crate::origin::admission::{Admission, shielded};
+use crate::origin::admission::Admission;
 use crate::stats::WriteStats;
 use crate::tier::local::Local;
 use crate::write::behind::{Behind, Settings};
 use crate::write::erased::{AnyBatchSink, AnySink};
-use crate::write::{in_doubt, is_refusal};
-use crate::{Error, ErrorKind, Write, Written};
 
 /// How a cache was asked to write.
 pub(super) enum Writes {
@@ -20,17 +17,17 @@ pub(super) enum Writes {
     Behind(Box<dyn AnyBatchSink>, Settings),
 }
 
-enum Mode {
+pub(super) enum Mode {
     Through(Box<dyn AnySink>),
     Behind(Arc<Behind>),
 }
 
 pub(super) struct Writer {
-    mode: Mode,
+    pub(super) mode: Mode,
     /// Within the node's limits, but with a breaker of its own: an origin that takes no writes may still be read.
-    admission: Arc<Admission>,
-    accepted: AtomicU64,
-    failed: AtomicU64,
+    pub(super) admission: Arc<Admission>,
+    pub(super) accepted: AtomicU64,
+    pub(super) failed: AtomicU64,
 }
 
 impl Writer {
@@ -59,81 +56,5 @@ impl Writer {
             origin: self.admission.stats(),
             queue: self.behind().map(|behind| behind.stats()),
         }
-    }
-}
-
-impl Engine {
-    pub(super) fn behind(&self) -> Option<&Arc<Behind>> {
-        self.writer.as_ref()?.behind()
-    }
-
-    /// A node that cannot reach the queue fails rather than serve a value that acknowledged writes may have changed.
-    pub(super) fn may_go_stale(&self, failure: Option<&Error>) -> bool {
-        let redis_failed = failure.is_some_and(|failure| failure.kind() == ErrorKind::Redis);
-        self.behind().is_none() || (!redis_failed && self.core.node.readable_link().is_some())
-    }
-
-    pub(super) async fn flush(&self) -> Result<(), Error> {
-        let Some(behind) = self.behind() else { return Ok(()) };
-        behind.flush().await
-    }
-
-    pub(super) async fn write(self: &Arc<Self>, spelling: String, write: Write) -> Result<Written, Error> {
-        let writer = self.writer.as_ref().ok_or_else(|| {
-            let name = &self.core.local.name;
-            let message = format!("the cache {name:?} is read-only: give it write_through or write_behind");
-            Error::new(ErrorKind::ReadOnly, message)
-        })?;
-        let written = async {
-            let ident = self.names.identify(&spelling).await?;
-            if let Some(behind) = writer.behind() {
-                return behind.write(ident, write).await.map(|()| Written::default());
-            }
-            // In a task of its own, so that a write is followed by its invalidation even if the caller goes away.
-            let task = self.core.node.runtime.spawn(Arc::clone(self).write_through(spelling, write));
-            task.await.map_err(|cause| in_doubt(&Error::origin(cause)))?
-        };
-        let written = written.await;
-        (if written.is_ok() { &writer.accepted } else { &writer.failed }).fetch_add(1, Relaxed);
-        written
-    }
-
-    /// Write, invalidate, load again: so the cache holds what the origin stored, and one path fills it.
-    async fn write_through(self: Arc<Self>, spelling: String, write: Write) -> Result<Written, Error> {
-        let Some(Writer { mode: Mode::Through(sink), admission, .. }) = &self.writer else {
-            unreachable!("only a cache that writes through comes here")
-        };
-        let (key, mut sent) = ([spelling], false);
-        let call = async {
-            sent = true;
-            shielded(sink.write(&key[0], &write)).await
-        };
-        let written = match admission.run(call).await {
-            Err(cause) if sent && !is_refusal(&cause) => return Err(self.settle_doubt(key, &cause).await),
-            written => written?,
-        };
-        if let Err(cause) = self.invalidate(&key).await
-            && !(sink.is_followed() && self.core.local.followed)
-        {
-            return Err(Error::new(
-                cause.kind(),
-                format!("the write was made, so do not repeat it; {cause}"),
-            ));
-        }
-        if self.core.source.is_some() && write != Write::Delete {
-            let _ = self.resolve(&key[0], NO_LOADER).await;
-        }
-        Ok(written)
-    }
-
-    /// The write may have committed, or may yet: so the key is invalidated now, and again after the origin's timeout.
-    async fn settle_doubt(self: Arc<Self>, key: [String; 1], cause: &Error) -> Error {
-        let _ = self.invalidate(&key).await;
-        let node = Arc::clone(&self.core.node);
-        node.spawn(&node.stop, |node| async move {
-            tokio::time::sleep(node.limits.timeout).await;
-            let _ = self.invalidate(&key).await;
-        });
-        in_doubt(cause)
     }
 }

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use futures_util::future::join_all;
 
-use super::deployment::{Findings, answers};
 use super::failure;
+use super::findings::{Findings, answers};
 use super::lane::Lane;
 use super::topology::{SLOTS, Survey, Topology, UNSERVED};
 use super::url::Address;

@@ -8,12 +8,13 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::connection::{Dialer, Purpose};
+use super::findings::Findings;
 use super::lane::Lane;
 use super::paced::Paced;
 use super::topology::{Survey, Topology, View};
 use super::url::{Mode, Target};
-use super::{cluster, failure, sentinel};
-use crate::{Error, ErrorKind, clock};
+use super::{cluster, sentinel};
+use crate::{Error, clock};
 
 pub(super) struct Deployment {
     pub main: Arc<Lane>,
@@ -28,15 +29,6 @@ pub(super) struct Deployment {
 struct Surveys {
     begun: u64,
     adopted: u64,
-}
-
-/// What the sentinels or cluster nodes that were asked had to say.
-pub(super) struct Findings {
-    pub survey: Survey,
-    /// All that were asked answered.
-    pub complete: bool,
-    /// Why the survey may be out of date, if those who answered could be cut off from the rest.
-    pub doubt: Option<Error>,
 }
 
 impl Deployment {
@@ -132,22 +124,4 @@ impl Deployment {
         let servers = survey.primaries.iter().map(|address| self.main.dialer.server(address)).collect();
         self.topology.store(Some(Arc::new(Topology { survey, servers })));
     }
-}
-
-/// The answers among `results`, if there are any. If not, the error is one of configuration only if all are: the
-/// rest may pass.
-pub(super) fn answers<T>(results: Vec<Result<T, Error>>, whom: &str) -> Result<Vec<T>, Error> {
-    let mut errors = Vec::new();
-    let answers: Vec<T> =
-        results.into_iter().filter_map(|it| it.map_err(|error| errors.push(error)).ok()).collect();
-    if !answers.is_empty() {
-        return Ok(answers);
-    }
-    if let Some(first) =
-        errors.first().filter(|_| errors.iter().all(|error| error.kind() == ErrorKind::Config))
-    {
-        return Err(first.clone());
-    }
-    let causes: Vec<_> = errors.iter().map(Error::to_string).collect();
-    Err(failure(format!("no {whom} answered: {}", causes.join("; "))))
 }

@@ -11,6 +11,7 @@ mod channel;
 mod cluster;
 mod connection;
 mod deployment;
+mod findings;
 mod inspect;
 mod lane;
 mod layout;
@@ -107,6 +108,6 @@ impl Redis {
 }
 
 /// An error of kind [`ErrorKind::Redis`].
-fn failure(message: impl std::fmt::Display) -> Error {
+pub(crate) fn failure(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Redis, message)
 }

@@ -7,8 +7,8 @@ use redis::Value;
 use tokio::time::Instant;
 
 use super::call::parse;
-use super::deployment::{Findings, answers};
 use super::failure;
+use super::findings::{Findings, answers};
 use super::lane::Lane;
 use super::topology::Survey;
 use super::url::Address;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use ::redis::InfoDict;
 use parking_lot::Mutex;
 
+use crate::Error;
 use crate::clock::{self, Millis};
-use crate::redis::{Call, Primary, Redis, Reply};
-use crate::{Error, ErrorKind};
+use crate::redis::{Call, Primary, Redis, Reply, failure};
 
 /// Settings can change while a server runs.
 const RECHECK_AFTER: Millis = 5000;
@@ -70,7 +70,7 @@ impl Promise {
         }
     }
 
-    /// Fails with [`ErrorKind::Config`], naming the setting, if the primary cannot keep the promise.
+    /// Fails with [`ErrorKind::Config`](crate::ErrorKind::Config), naming the setting, if the primary cannot keep the promise.
     pub(super) async fn check(&self) -> Result<(), Error> {
         let recent = self.checked.lock().is_some_and(|checked| clock::now() - checked.at < RECHECK_AFTER);
         if recent || self.durability == Durability::Memory { Ok(()) } else { self.examine().await.map(drop) }
@@ -181,8 +181,4 @@ fn from(primary: Primary, reply: Reply) -> Result<Reply, Error> {
 
 fn reconnected() -> Error {
     failure("the connection to Redis was replaced meanwhile")
-}
-
-fn failure(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Redis, message)
 }

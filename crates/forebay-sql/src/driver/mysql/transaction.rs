@@ -4,9 +4,10 @@ use forebay::Error;
 use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 
-use super::{Pool, Running, Session, explain, failure, is_disconnect};
+use super::errors::{explain, failure, is_disconnect};
+use super::{Pool, Running, Session};
 use crate::driver::mysql_value;
-use crate::driver::transaction::{Done, Failure, refused};
+use crate::driver::outcome::{Done, Failure, refused};
 use crate::value::Value;
 
 const DUPLICATE: [u16; 2] = [1062, 1586];

@@ -6,7 +6,7 @@ use rusqlite::{Connection, ErrorCode, ffi, params_from_iter};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Sqlite, failure, open, param};
-use crate::driver::transaction::{Done, Failure, refused};
+use crate::driver::outcome::{Done, Failure, refused};
 use crate::value::Value;
 
 pub(crate) struct Transaction<'a> {

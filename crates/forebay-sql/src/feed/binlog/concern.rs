@@ -6,8 +6,8 @@ use super::definition::{Action, ForeignKey, Table};
 use super::rows::Take;
 use super::spelling::Speller;
 use super::table_map::Storage;
+use crate::column::ColumnType;
 use crate::feed::Interest;
-use crate::schema::ColumnType;
 
 /// Column names are in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,9 +6,10 @@ use super::lexer::{Dialect, Lexer, Token};
 use super::statement::Object;
 use super::table_map::Storage;
 use crate::Database;
+use crate::column::{Column, ColumnType};
 use crate::driver::quote;
 use crate::feed::session::{Fault, Session, TIMEOUT, column};
-use crate::schema::{self, Column, ColumnType};
+use crate::schema;
 
 /// The codes of a shutdown, a kill, a deadlock and timeouts, which say nothing of the table.
 const INTERRUPTED: [u16; 7] = [1053, 1205, 1213, 1317, 1927, 1969, 3024];

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::table_map::{Storage, decimal_bytes};
+use crate::column::{Column, ColumnType};
 use crate::feed::touched::{Part, Values};
-use crate::schema::{Column, ColumnType};
 
 /// How one column is spelled. The table map gives its storage, and the schema gives the rest.
 #[derive(Clone, Debug)]

@@ -1,6 +1,8 @@
 //! Names text as a column's collation compares it. What cannot be named locally is weighed by the server, in
 //! batches, and remembered.
 
+mod weights;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,10 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use foldhash::HashMap;
 use forebay::{Error, Name, NameBuffer};
 
-use super::weights::{Alphabet, PRINTABLE, Weight};
-use crate::Database;
-use crate::driver::{Flavor, padded, quote};
-use crate::schema::Column;
+use self::weights::{Alphabet, PRINTABLE, Weight};
+use crate::column::Column;
+use crate::driver::{Driver, Flavor, padded, quote};
 use crate::value::Value;
 
 /// The memory for one collation's remembered names. When it is full they are all forgotten.
@@ -30,7 +31,7 @@ const UNSOUND: [&str; 5] = ["big5_chinese", "cp1250_czech", "gb18030_chinese", "
 pub(crate) struct Collations(tokio::sync::Mutex<HashMap<(String, String), Arc<Collation>>>);
 
 /// The names that one call learned, by collation and text. The memo could forget them before they are used.
-pub(super) type Told = HashMap<String, HashMap<String, Name>>;
+pub(crate) type Told = HashMap<String, HashMap<String, Name>>;
 
 pub(crate) struct Collation {
     name: String,
@@ -55,20 +56,20 @@ struct Weighed {
 
 impl Collations {
     /// The collation of `column` in `from`, which is a quoted table or a query in parentheses.
-    pub(super) async fn of_column(
+    pub(crate) async fn of_column(
         &self,
-        database: &Database,
+        driver: &Driver,
         from: &str,
         column: &Column,
     ) -> Result<Arc<Collation>, Error> {
         let none = format!("SELECT {} AS k FROM {from} AS t WHERE 0", quote(&column.name));
-        let Some(pool) = database.driver().mysql() else {
-            return Ok(Arc::new(sqlite(database, &none).await?));
+        let Some(pool) = driver.mysql() else {
+            return Ok(Arc::new(sqlite(driver, &none).await?));
         };
         let sql = format!(
             "SELECT CHARSET(k), COLLATION(k), VERSION() FROM (SELECT 1) AS one LEFT JOIN ({none}) AS t ON TRUE"
         );
-        let found = first_row(database, &sql).await?;
+        let found = first_row(driver, &sql).await?;
         let [charset, name, version] = [0, 1, 2].map(|index| found[index].text());
         if UNSOUND.iter().any(|start| name.starts_with(start)) {
             return Err(Error::config(format!(
@@ -82,7 +83,7 @@ impl Collations {
         if let Some(collation) = known.get(&id) {
             return Ok(collation.clone());
         }
-        let (scale, alphabet) = Scale::learn(database, pool.flavor(), charset, name).await?;
+        let (scale, alphabet) = Scale::learn(driver, pool.flavor(), charset, name).await?;
         let weighed =
             Weighed { scale, alphabet, memo: papaya::HashMap::new(), memo_bytes: AtomicUsize::new(0) };
         let collation =
@@ -92,8 +93,8 @@ impl Collations {
     }
 }
 
-async fn first_row(database: &Database, sql: &str) -> Result<Vec<Value>, Error> {
-    let found = database.select(sql, Vec::new()).await?;
+async fn first_row(driver: &Driver, sql: &str) -> Result<Vec<Value>, Error> {
+    let found = driver.select(sql, Vec::new()).await?;
     found
         .rows()
         .next()
@@ -102,9 +103,9 @@ async fn first_row(database: &Database, sql: &str) -> Result<Vec<Value>, Error> 
 }
 
 /// SQLite does not say which collation a column has, but a union takes that of its first part.
-async fn sqlite(database: &Database, no_rows: &str) -> Result<Collation, Error> {
+async fn sqlite(driver: &Driver, no_rows: &str) -> Result<Collation, Error> {
     let sql = format!("SELECT k = 'A', k = 'a ' FROM ({no_rows} UNION ALL SELECT 'a' LIMIT 1)");
-    let found = first_row(database, &sql).await?;
+    let found = first_row(driver, &sql).await?;
     let (ignores_case, pads) = (found[0].count() == 1, found[1].count() == 1);
     let name = if ignores_case {
         "NOCASE"
@@ -117,11 +118,11 @@ async fn sqlite(database: &Database, no_rows: &str) -> Result<Collation, Error> 
 }
 
 impl Collation {
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub(super) fn placeholder(&self) -> String {
+    pub(crate) fn placeholder(&self) -> String {
         match &self.rules {
             Rules::Simple { .. } => "?".to_owned(),
             Rules::Weighed(weighed) => weighed.scale.text("?"),
@@ -129,7 +130,7 @@ impl Collation {
     }
 
     #[inline]
-    pub(super) fn is_own_name(&self, text: &str) -> bool {
+    pub(crate) fn is_own_name(&self, text: &str) -> bool {
         match &self.rules {
             Rules::Simple { ignores_case, pads } => !ignores_case && !pads,
             Rules::Weighed(weighed) => weighed.alphabet.is_own_name(text),
@@ -137,7 +138,7 @@ impl Collation {
     }
 
     /// Returns whether the character set can hold `text`, or `None` if the server must be asked for its name.
-    pub(super) fn write_name(&self, text: &str, told: &Told, name: &mut NameBuffer) -> Option<bool> {
+    pub(crate) fn write_name(&self, text: &str, told: &Told, name: &mut NameBuffer) -> Option<bool> {
         match &self.rules {
             &Rules::Simple { ignores_case, pads } => {
                 let text = if pads { text.trim_end_matches(' ') } else { text };
@@ -157,9 +158,9 @@ impl Collation {
     }
 
     /// Has the server weigh those of `texts` that cannot be named locally.
-    pub(super) async fn ask(
+    pub(crate) async fn ask(
         &self,
-        database: &Database,
+        driver: &Driver,
         mut texts: Vec<Cow<'_, str>>,
         told: &mut Told,
     ) -> Result<(), Error> {
@@ -169,7 +170,7 @@ impl Collation {
         texts.dedup();
         let told = told.entry(self.name.clone()).or_default();
         for batch in texts.chunks(BATCH) {
-            for (text, weight) in batch.iter().zip(weighed.scale.weigh(database, batch).await?) {
+            for (text, weight) in batch.iter().zip(weighed.scale.weigh(driver, batch).await?) {
                 let mut name = NameBuffer::new();
                 match weight {
                     Some(weight) => weighed.alphabet.name_weight(&weight, &mut name),
@@ -207,7 +208,7 @@ struct Scale {
 
 impl Scale {
     async fn learn(
-        database: &Database,
+        driver: &Driver,
         flavor: Flavor,
         charset: &str,
         collation: &str,
@@ -215,12 +216,12 @@ impl Scale {
         let mut scale =
             Self { charset: quote(charset), collation: quote(collation), clauses: vec![""], levels: 1 };
         let letter = scale.text("'a'");
-        let found = first_row(database, &format!("SELECT {letter} = 'a ', WEIGHT_STRING({letter})")).await?;
+        let found = first_row(driver, &format!("SELECT {letter} = 'a ', WEIGHT_STRING({letter})")).await?;
         let (pads, whole) = (found[0].count() == 1, found[1].bytes());
         if flavor == Flavor::MariaDb {
             let levels = [" LEVEL 1", " LEVEL 2", " LEVEL 3"];
             let each = levels.map(|level| format!("WEIGHT_STRING({letter}{level})")).join(", ");
-            let each = first_row(database, &format!("SELECT {each}")).await?;
+            let each = first_row(driver, &format!("SELECT {each}")).await?;
             if each[0].bytes() != whole {
                 let used = levels.into_iter().zip(each).filter(|(_, weight)| !weight.bytes().is_empty());
                 scale.clauses = used.map(|(level, _)| level).collect();
@@ -235,7 +236,7 @@ impl Scale {
              SELECT CHAR(a.n, b.n USING ascii) FROM codes AS a, codes AS b) AS texts",
             scale.columns("s")
         );
-        let found = database.select(&sql, Vec::new()).await?;
+        let found = driver.select(&sql, Vec::new()).await?;
         let weights: HashMap<_, _> = found
             .rows()
             .filter_map(|row| Some((row[0].bytes(), scale.weight(row[0].text(), &row[1..])?)))
@@ -274,13 +275,13 @@ impl Scale {
         Some(levels)
     }
 
-    async fn weigh(&self, database: &Database, texts: &[Cow<'_, str>]) -> Result<Vec<Option<Weight>>, Error> {
+    async fn weigh(&self, driver: &Driver, texts: &[Cow<'_, str>]) -> Result<Vec<Option<Weight>>, Error> {
         let (count, width) = (padded(texts.len()), self.clauses.len() + 1);
         let sql = format!("SELECT {}", vec![self.columns("CONVERT(? USING utf8mb4)"); count].join(", "));
         let mut params: Vec<Value> =
             texts.iter().flat_map(|text| vec![text.as_ref().into(); width]).collect();
         params.resize(count * width, "".into());
-        let found = database.select(&sql, params).await?;
+        let found = driver.select(&sql, params).await?;
         let each = found.rows().flat_map(|row| row.chunks_exact(width));
         Ok(texts.iter().zip(each).map(|(text, columns)| self.weight(text, columns)).collect())
     }
