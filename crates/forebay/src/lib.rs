@@ -30,6 +30,7 @@ mod origin;
 mod redis;
 mod stats;
 mod tier;
+mod unique;
 mod visitors;
 mod write;
 

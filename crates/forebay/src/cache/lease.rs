@@ -10,6 +10,7 @@ use crate::node::link::Link;
 use crate::tier::local::Local;
 use crate::tier::message::Message;
 use crate::tier::shared::{self, LEASE, Settlement};
+use crate::unique::unique;
 
 pub(super) struct Leases {
     link: Arc<Link>,
@@ -24,7 +25,7 @@ impl Leases {
     /// Made before the claim is sent, so that a caller who is cancelled during it leaves nothing behind.
     pub(super) fn new(link: &Arc<Link>, cache: &Arc<Local>, runtime: &Handle, keys: Vec<Vec<u8>>) -> Self {
         let (link, cache, runtime) = (Arc::clone(link), Arc::clone(cache), runtime.clone());
-        Self { link, cache, runtime, token: fastrand::u64(1..), keys }
+        Self { link, cache, runtime, token: unique(), keys }
     }
 
     /// Never ends.

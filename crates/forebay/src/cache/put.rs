@@ -12,6 +12,7 @@ use crate::tier::Value;
 use crate::tier::flight::Reservation;
 use crate::tier::ident::Ident;
 use crate::tier::shared;
+use crate::unique::unique;
 use crate::{Change, Error, Name};
 
 /// Keys that a write may have changed. They are invalidated if this is dropped: the write may have gone through.
@@ -86,7 +87,7 @@ impl Engine {
         }
         core.node.learn_epoch(&core.local).await;
         let access = core.access().filter(|access| access.generation == generation)?;
-        let (key, token) = (core.local.redis_key(ident.name()), fastrand::u64(1..));
+        let (key, token) = (core.local.redis_key(ident.name()), unique());
         let witness = shared::reserve(&access.link.redis, &key, access.era, token).await.ok()?;
         Some(Place::Redis(key, token, Grant { witness, at: access.at, old: None }))
     }

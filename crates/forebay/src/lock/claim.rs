@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use super::waiters::Waiters;
 use crate::clock::{self, Millis};
 use crate::redis::{Call, Layout, Listener, Primary, Redis, Script};
+use crate::unique::unique;
 use crate::{Error, ErrorKind};
 
 static STEP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
@@ -47,8 +48,7 @@ pub(super) struct Registry {
 
 impl Registry {
     pub(super) fn new(main: Redis, layout: Layout) -> Self {
-        // Not fastrand: a program may have seeded that, alike in every process.
-        let process = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+        let process = unique();
         let waiters = Arc::new(Waiters::default());
         let heard = waiters.clone();
         let hear = Arc::new(move |message: Option<&[u8]>| match message {

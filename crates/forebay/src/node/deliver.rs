@@ -18,6 +18,7 @@ use crate::redis::Call;
 use crate::tier::local::Local;
 use crate::tier::message::Message;
 use crate::tier::shared;
+use crate::unique::unique;
 use crate::{Change, Error, ErrorKind, Name};
 
 /// Past this many undelivered names, a cache is cleared instead.
@@ -170,7 +171,7 @@ impl Courier {
         let view = if redis.view() == before { before.0 } else { 0 };
         let clears = cleared.into_iter().map(|cache| Message::Epoch {
             cache: cache.clone(),
-            epoch: fastrand::u64(..),
+            epoch: unique(),
             cleared: true,
         });
         let changes =

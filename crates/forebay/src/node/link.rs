@@ -10,6 +10,7 @@ use crate::fault::Fault;
 use crate::redis::{Layout, Redis};
 use crate::tier::log::Log;
 use crate::tier::message::Place;
+use crate::unique::unique;
 
 /// The two tasks that talk to Redis all the time. Redis is up while both succeed.
 #[derive(Clone, Copy)]
@@ -42,7 +43,7 @@ impl Link {
             redis,
             layout,
             timeout,
-            node: fastrand::u64(..),
+            node: unique(),
             cursor: Mutex::new(None),
             unconfirmed: Mutex::new(None),
             suspicion: Notify::new(),

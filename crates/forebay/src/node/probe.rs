@@ -7,6 +7,7 @@ use super::link::Part;
 use super::{Fleet, Node};
 use crate::Error;
 use crate::tier::message::Message;
+use crate::unique::unique;
 
 /// The pause after a failure.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -63,11 +64,7 @@ impl Node {
         }
         let unknown = self.locals().into_iter().filter(|cache| cache.era().1.is_none());
         let mut messages: Vec<Message> = unknown
-            .map(|cache| Message::Epoch {
-                cache: cache.name.clone(),
-                epoch: fastrand::u64(..),
-                cleared: false,
-            })
+            .map(|cache| Message::Epoch { cache: cache.name.clone(), epoch: unique(), cleared: false })
             .collect();
         messages.push(Message::Probe { node: link.node, ticket, checked });
         link.log.append(&messages).await

@@ -11,6 +11,7 @@ use super::flight::Flights;
 use super::memory::Memory;
 use crate::clock::{Millis, NEVER};
 use crate::origin::filter::Filter;
+use crate::unique::unique;
 use crate::{Change, Name, Naming};
 
 pub(crate) struct Local {
@@ -53,7 +54,7 @@ impl Local {
     pub(crate) fn new(traits: Traits, prefix: Vec<u8>, memory: Arc<Memory>) -> Self {
         Self {
             name: traits.name,
-            id: fastrand::u64(..),
+            id: unique(),
             sent_at: NEVER.into(),
             prefix,
             followed: traits.followed,

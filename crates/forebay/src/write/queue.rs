@@ -1,6 +1,5 @@
 //! One cache's queue in Redis. `queue.lua` has the rules.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use ::redis::Value;
@@ -10,6 +9,7 @@ use super::entry::{self, Entry};
 use super::in_doubt;
 use crate::redis::{Call, Layout, Redis, Reply, Script};
 use crate::tier::shared::{array, unexpected};
+use crate::unique::unique;
 use crate::{Error, ErrorKind, Name};
 
 static STEP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("queue.lua")));
@@ -138,9 +138,8 @@ fn unconfirmed(cause: Error) -> Error {
     in_doubt(&Error::new(ErrorKind::Redis, cause))
 }
 
-/// Not from fastrand: a program may have seeded that, alike in every process.
 fn fresh_id() -> String {
-    format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))
+    format!("{:016x}", unique())
 }
 
 fn entries(stored: Value) -> Result<Vec<Entry>, Error> {

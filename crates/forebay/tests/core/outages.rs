@@ -256,3 +256,21 @@ async fn a_loader_that_keeps_refusing_one_key_does_not_open_the_breaker() {
         tokio::task::yield_now().await;
     }
 }
+
+#[tokio::test]
+async fn nodes_of_a_program_that_seeds_fastrand_are_told_apart() {
+    let (redis, shop) = (Redis::start(), Shop::with_rows([1]));
+    let mut nodes = Vec::new();
+    for _ in 0..2 {
+        let seeded = |cache| {
+            fastrand::seed(7);
+            cache
+        };
+        nodes.push(shop.node_with(settings(&redis.url()), seeded).await);
+    }
+    nodes[0].get(1).await;
+    shop.write(1, 11);
+    nodes[1].prices.invalidate(&1).await.unwrap();
+    nodes[0].until_synced().await;
+    assert_eq!(nodes[0].get(1).await, Some(11));
+}
