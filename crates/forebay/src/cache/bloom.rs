@@ -43,10 +43,12 @@ impl Engine {
         let fault = Fault::new(format!("the Bloom filter of the cache {:?}", self.core.local.name));
         let keeper = Keeper { engine: self, filter, rate, fault, built: Mutex::new(Instant::now()) };
         let Some(fleet) = &self.core.node.fleet else { return keeper.keep_own(None).await };
-        let copies = Copies { link: &fleet.link, lane: fleet.link.redis.lane(COPY_TIMEOUT) };
+        let fault = Fault::new(format!("sharing the Bloom filter of the cache {:?}", self.core.local.name));
+        let copies = Copies { link: &fleet.link, lane: fleet.link.redis.lane(COPY_TIMEOUT), fault };
         let election = format!("filter:{}:{:016x}", self.core.local.name, self.core.shape);
-        let elected =
-            self.core.node.locks.while_elected(&election, KEEPER_LEASE, |_| keeper.keep_for_fleet(&copies));
+        let elected = self.core.node.locks.while_elected(&election, KEEPER_LEASE, || async {
+            copies.fault.note(&keeper.keep_for_fleet(&copies).await);
+        });
         tokio::join!(elected, keeper.keep_own(Some(&copies)));
     }
 }
@@ -55,6 +57,7 @@ struct Copies<'a> {
     link: &'a Link,
     /// A copy can be many megabytes, which must not hold up reads.
     lane: Redis,
+    fault: Fault,
 }
 
 impl Keeper<'_> {
@@ -93,6 +96,7 @@ impl Keeper<'_> {
             let built = self.build().await;
             if built || timeout(CHECK_EVERY, local.filter_wanted.notified()).await.is_ok() {
                 self.share(copies).await?;
+                copies.fault.clear();
             }
         }
     }
@@ -143,7 +147,7 @@ impl Keeper<'_> {
         link.layout.meta(&format!("filter:{}:{:016x}", self.engine.core.local.name, self.engine.core.shape))
     }
 
-    async fn share(&self, Copies { link, lane }: &Copies<'_>) -> Result<(), Error> {
+    async fn share(&self, Copies { link, lane, .. }: &Copies<'_>) -> Result<(), Error> {
         let local = &self.engine.core.local;
         let (Some(place), (generation, Some(epoch))) = (*link.cursor.lock(), local.era()) else {
             return Ok(());
@@ -162,7 +166,7 @@ impl Keeper<'_> {
     }
 
     /// Takes the copy in Redis if a filter is due. Says whether none is due any more.
-    async fn adopt(&self, Copies { link, lane }: &Copies<'_>) -> Result<bool, Error> {
+    async fn adopt(&self, Copies { link, lane, .. }: &Copies<'_>) -> Result<bool, Error> {
         let mut built = self.built.lock().await;
         if !self.is_due(*built) {
             return Ok(true);

@@ -19,6 +19,7 @@ use std::time::Duration;
 pub use acquire::Lock;
 pub use guard::LockGuard;
 
+use crate::fault::Fault;
 use crate::redis::{Layout, Redis};
 use crate::{Error, ErrorKind};
 use claim::Registry;
@@ -73,25 +74,30 @@ impl Locks {
         Lock::new(self.0.clone(), "lock", name)
     }
 
-    /// Runs `job` whenever this node holds the lock `name`, which no user's lock can clash with. The job gets the
-    /// fencing token, and is dropped if the lock is lost. Without Redis there is no rival, and the token is 0.
+    /// Runs `job` whenever this node holds the lock `name`, which no user's lock can clash with. The job is dropped
+    /// if the lock is lost. It ends only when it fails, which is for it to log, and then there is a new election.
     ///
     /// It never returns. Dropping it releases the lock.
-    pub(crate) async fn while_elected<F>(&self, name: &str, lease: Duration, mut job: impl FnMut(u64) -> F)
+    pub(crate) async fn while_elected<F>(&self, name: &str, lease: Duration, mut job: impl FnMut() -> F)
     where
-        F: Future<Output = Result<(), Error>>,
+        F: Future<Output = ()>,
     {
         let lock = Lock::new(self.0.clone(), "office", name)
             .lease(lease.max(acquire::MIN_LEASE))
             .wait(Duration::MAX);
-        let mut last_complaint = None;
+        let fault = Fault::new(format!("the election of {name}"));
         loop {
-            let outcome = if self.0.is_some() { term(&lock, &mut job).await } else { job(0).await };
-            let complaint = outcome.err().map(|error| error.to_string());
-            if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
-                tracing::warn!("{name} stopped, and will start again: {complaint}");
-            }
-            last_complaint = complaint;
+            let term = async {
+                let guard = lock.acquire().await?;
+                fault.clear();
+                tokio::select! {
+                    biased;
+                    () = guard.lost() => {}
+                    () = job() => {}
+                }
+                guard.release().await
+            };
+            fault.note(&term.await.map_err(Error::from));
             tokio::time::sleep(TERM_PAUSE).await;
         }
     }
@@ -102,19 +108,6 @@ impl Locks {
             registry.settle().await;
         }
     }
-}
-
-async fn term<F>(lock: &Lock, job: &mut impl FnMut(u64) -> F) -> Result<(), Error>
-where
-    F: Future<Output = Result<(), Error>>,
-{
-    let guard = lock.acquire().await?;
-    let outcome = tokio::select! {
-        biased;
-        () = guard.lost() => Ok(()),
-        outcome = job(guard.token()) => outcome,
-    };
-    outcome.and(guard.release().await.map_err(Error::from))
 }
 
 #[cfg(test)]
@@ -131,13 +124,13 @@ mod tests {
         let locks = |url: String| {
             Locks::new(Some(Redis::new(&url, Duration::from_secs(30)).unwrap()), Layout::new("shop").unwrap())
         };
-        // Each term reports its node, its token, and a handle that is shared for as long as its job lives.
+        // Each term reports its node, and a handle that is shared for as long as its job lives.
         let (report, mut terms) = mpsc::unbounded_channel();
         let stand = |node: char, locks: Locks, lease| {
             let report = report.clone();
-            let job = move |token| {
+            let job = move || {
                 let alive = Arc::new(());
-                report.send((node, token, Arc::downgrade(&alive))).unwrap();
+                report.send((node, Arc::downgrade(&alive))).unwrap();
                 async move {
                     let _alive = alive;
                     std::future::pending().await
@@ -151,18 +144,15 @@ mod tests {
         proxy.cut();
         let near = locks(server.url());
         let rival = stand('b', near.clone(), Duration::from_secs(600));
-        let second = loop {
-            match terms.recv().await.unwrap() {
-                again @ ('a', ..) => first = again,
-                second => break second,
-            }
-        };
-        assert!(second.1 > first.1 && first.2.upgrade().is_none());
+        while let again @ ('a', _) = terms.recv().await.unwrap() {
+            first = again;
+        }
+        assert!(first.1.upgrade().is_none());
         assert!(near.lock("follow").try_acquire().await.unwrap().is_some());
 
         proxy.heal();
         rival.abort();
         eventually("the first node to be elected again", || std::future::ready(!terms.is_empty())).await;
-        assert!(terms.recv().await.is_some_and(|third| third.0 == 'a' && third.1 > second.1));
+        assert!(terms.recv().await.is_some_and(|third| third.0 == 'a'));
     }
 }

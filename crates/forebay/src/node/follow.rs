@@ -24,9 +24,8 @@ impl Node {
         sleep(SETTLE).await;
         let Some(fleet) = &self.fleet else { return self.follow_alone(set).await };
         let (election, lease) = (format!("follower:{:016x}", set.id), self.strictest_staleness() / 3);
-        let elected = self.locks.while_elected(&election, lease, |_| async {
-            let outcome = follow_for_fleet(fleet, set).await;
-            outcome.inspect_err(|cause| set.following.fault.raise(cause))
+        let elected = self.locks.while_elected(&election, lease, || async {
+            set.following.fault.note(&follow_for_fleet(fleet, set).await);
         });
         tokio::join!(elected, self.cover_outages(fleet, set));
     }

@@ -125,8 +125,7 @@ impl Behind {
     pub(crate) async fn tend(&self) {
         let Flusher { node, local, queue, fault, .. } = &*self.flusher;
         let election = format!("flusher:{}", local.name);
-        let flush =
-            node.locks.while_elected(&election, FLUSHER_LEASE, |_| self.flusher.run(self.flush_every));
+        let flush = node.locks.while_elected(&election, FLUSHER_LEASE, || self.flusher.run(self.flush_every));
         let watch = async {
             loop {
                 tokio::time::sleep(STATUS_EVERY).await;

@@ -41,7 +41,7 @@ impl Flusher {
     }
 
     /// The elected node's job. Never ends.
-    pub(super) async fn run(&self, every: Duration) -> Result<(), Error> {
+    pub(super) async fn run(&self, every: Duration) {
         let mut announced = 0;
         let mut due = Instant::now();
         loop {

@@ -3,18 +3,30 @@ use futures_util::future::try_join_all;
 
 use super::*;
 
+/// A replica that has caught up, and reaches `primary` at `port`.
+fn replica_of(primary: &Redis, port: u16) -> Redis {
+    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &port.to_string()]);
+    replica.catch_up_with(primary);
+    replica
+}
+
+async fn learn_of_the_replica(node: &Forebay, primary: &Redis) {
+    eventually("the node to learn of the replica", || async {
+        let waits = primary.calls("wait");
+        drop(job(node).acquire().await.unwrap());
+        primary.calls("wait") > waits
+    })
+    .await;
+    claims_reach(primary, 0).await;
+}
+
 #[tokio::test]
 async fn an_acquire_waits_for_the_replica() {
     let primary = Redis::start();
     let proxy = Proxy::start(primary.port());
-    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &proxy.port().to_string()]);
-    replica.catch_up_with(&primary);
+    let replica = replica_of(&primary, proxy.port());
     let node = node(&primary.url()).await;
-    eventually("the node to learn of the replica", || async {
-        job(&node).acquire().await.unwrap().release().await.unwrap();
-        primary.calls("wait") > 0
-    })
-    .await;
+    learn_of_the_replica(&node, &primary).await;
 
     let replication = proxy.hold_reply("lock:job");
     let acquire = queued(&primary, job(&node)).await;
@@ -44,8 +56,7 @@ async fn an_acquire_waits_for_the_replica() {
 #[tokio::test]
 async fn a_frozen_replica_fails_an_acquire_only_until_it_is_seen_to_lag() {
     let primary = Redis::start();
-    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
-    replica.catch_up_with(&primary);
+    let replica = replica_of(&primary, primary.port());
     let node = node_with_timeout(&primary.url(), BRIEF).await;
     eventually("an acquire to go unconfirmed", || async {
         replica.thaw();
@@ -62,12 +73,7 @@ async fn a_frozen_replica_fails_an_acquire_only_until_it_is_seen_to_lag() {
 async fn survives_a_failover<'a>(url: &str, primary: impl Fn() -> &'a Redis) {
     let (a, b) = (node_with_timeout(url, BRIEF).await, node_with_timeout(url, BRIEF).await);
     let old = primary();
-    eventually("the node to learn of the replica", || async {
-        let waits = old.calls("wait");
-        drop(job(&a).acquire().await.unwrap());
-        old.calls("wait") > waits
-    })
-    .await;
+    learn_of_the_replica(&a, old).await;
     let guard = job(&a).acquire().await.unwrap();
     let waiter = queued(old, job(&b).wait(AGES)).await;
     old.kill();
@@ -120,14 +126,9 @@ async fn a_hold_and_its_queue_move_with_their_slot() {
 #[tokio::test]
 async fn a_holder_whose_primary_has_lost_its_replica_is_told_within_the_lease() {
     let primary = Redis::start();
-    let replica = Redis::with_args(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
-    replica.catch_up_with(&primary);
+    let replica = replica_of(&primary, primary.port());
     let node = node(&primary.url()).await;
-    eventually("the node to learn of the replica", || async {
-        job(&node).acquire().await.unwrap().release().await.unwrap();
-        primary.calls("wait") > 0
-    })
-    .await;
+    learn_of_the_replica(&node, &primary).await;
     let guard = job(&node).lease(Duration::from_secs(2)).acquire().await.unwrap();
     replica.run(&["REPLICAOF", "NO", "ONE"]);
     eventually("the loss", || async { !guard.is_held() }).await;
