@@ -54,6 +54,8 @@ impl Forebay {
 
     /// Returns once this node has applied every change that was committed, and every invalidation that succeeded on
     /// any node, before the call. Concurrent calls share one probe.
+    ///
+    /// While Redis is out of reach, it covers the changes of feeds alone, and fails if any cache follows none.
     pub async fn sync(&self) -> Result<(), Error> {
         self.host.node.sync().await
     }

@@ -53,6 +53,8 @@ pub struct CacheBuilder<K, V> {
     source: Option<Box<dyn AnySource>>,
     naming: Option<Arc<dyn Naming>>,
     changes: Vec<Changes>,
+    /// Whether some of `changes` were named by the user, and so may not be all that the values rest on.
+    partly_followed: bool,
     again_after: Duration,
     bloom: Option<f64>,
     lister: Option<Lister>,
@@ -81,6 +83,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             source: None,
             naming: None,
             changes: Vec::new(),
+            partly_followed: false,
             again_after: Duration::ZERO,
             bloom: None,
             lister: None,
@@ -151,10 +154,13 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
     }
 
     /// Has the cache follow changes in the database. It may be called for several tables of one database.
+    ///
+    /// Calls of `invalidate` may tell of other changes. So a node that cannot reach Redis, and may be missing such
+    /// calls, serves only entries younger than `max_staleness`.
     pub fn invalidated_by(mut self, changes: Changes) -> Self {
         self.naming = self.naming.or_else(|| changes.watch.naming());
         self.changes.push(changes);
-        self
+        Self { partly_followed: true, ..self }
     }
 
     /// Repeats every invalidation and clear after this long, for a loader that reads a replica which may lag by up
@@ -218,7 +224,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             return Err(Error::config(format!("the cache {:?}: {problem}", self.name)));
         }
         let (node, policy) = (Arc::clone(&self.host.node), self.policy());
-        let queued = self.is_queued();
+        let (queued, relies_on_calls) = (self.is_queued(), self.relies_on_calls());
         let mut shape = format!("{:x}\0{}\0{}", super::shape::of::<V>(), self.version, self.source_shape);
         shape.extend(queued.then_some("\0with pending writes"));
         let group = self.changes.first().map(|changes| changes.feed.id().to_owned());
@@ -231,7 +237,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             naming: self.naming,
             filtered: self.bloom.is_some(),
         })?;
-        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after, queued));
+        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after, relies_on_calls));
         let writer = self.writes.map(|writes| Writer::new(writes, &node, &local)).transpose()?;
         let behind = writer.as_ref().and_then(Writer::behind).cloned();
         let source = self.source.map(|source| WithPending::over(source, behind.clone(), &local));
@@ -273,6 +279,15 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
         matches!(self.writes, Some(Writes::Behind(..)))
     }
 
+    /// Whether a value may change with no word from the feed.
+    fn relies_on_calls(&self) -> bool {
+        self.partly_followed
+            || self.writes.as_ref().is_some_and(|writes| match writes {
+                Writes::Through(sink) => !sink.is_followed(),
+                Writes::Behind(..) => true,
+            })
+    }
+
     fn policy(&self) -> Policy {
         let memory_ttl = millis(if self.host.node.fleet.is_some() { self.memory_ttl } else { Duration::MAX });
         Policy {
@@ -310,6 +325,10 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             (sourced || self.pinned_hottest == 0, "pinning needs a source to reload from"),
             (self.pinned_hottest <= super::typed::MAX_PINNED, "at most 100,000 keys can be pinned"),
             (self.again_after <= MAX_DELAY, "invalidate_again_after must be at most an hour"),
+            (
+                self.again_after.is_zero() || !self.is_queued(),
+                "write-behind must load from the primary, so it takes no invalidate_again_after",
+            ),
             (sourced || !self.is_queued(), "write-behind needs a source to lay pending writes over"),
             (
                 self.host.node.fleet.is_some() || !self.is_queued(),

@@ -17,17 +17,22 @@ pub(super) struct Invalidator {
     node: Arc<Node>,
     local: Arc<Local>,
     again: Option<(Backlog, Duration)>,
-    queued: bool,
+    relies_on_calls: bool,
 }
 
 impl Invalidator {
-    pub(super) fn new(node: &Arc<Node>, local: &Arc<Local>, again_after: Duration, queued: bool) -> Self {
+    pub(super) fn new(
+        node: &Arc<Node>,
+        local: &Arc<Local>,
+        again_after: Duration,
+        relies_on_calls: bool,
+    ) -> Self {
         let backlog = || (Backlog::new(node, &format!("cache:{}", local.name)), again_after);
         Self {
             node: Arc::clone(node),
             local: Arc::clone(local),
             again: (!again_after.is_zero()).then(backlog),
-            queued,
+            relies_on_calls,
         }
     }
 
@@ -72,8 +77,8 @@ impl Target for Invalidator {
         self.start(change, scope).await
     }
 
-    fn changes_in_redis(&self) -> bool {
-        self.queued
+    fn relies_on_calls(&self) -> bool {
+        self.relies_on_calls
     }
 
     fn prove(&self, time: Millis) {

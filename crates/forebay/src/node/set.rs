@@ -34,8 +34,8 @@ pub(crate) trait Target: Send + Sync {
         self.apply(Change::All, scope).await
     }
 
-    /// Whether it has changes that only Redis knows of, so that a node which follows by itself can prove nothing.
-    fn changes_in_redis(&self) -> bool {
+    /// Whether some changes are told only through Redis, so that a node which follows by itself can prove nothing.
+    fn relies_on_calls(&self) -> bool {
         false
     }
 
@@ -117,7 +117,7 @@ impl Set {
 
     pub(super) fn answer(&self, ticket: u64, time: Millis) {
         let alone = self.following.is_detached();
-        let proved = self.members.iter().filter(|member| !(alone && member.target.changes_in_redis()));
+        let proved = self.members.iter().filter(|member| !(alone && member.target.relies_on_calls()));
         proved.for_each(|member| member.target.prove(time));
         self.answered.fetch_max(ticket, Release);
         self.following.fault.clear();

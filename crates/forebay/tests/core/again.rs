@@ -84,3 +84,12 @@ async fn another_node_takes_over_the_journal_of_one_that_is_gone_as_it_falls_due
     eventually("the takeover", || async { members() == ["n2"] }).await;
     assert_eq!((heir.get(1).await, heir.read(2).await.1), (Some(11), Tier::Memory));
 }
+
+#[tokio::test]
+async fn write_behind_is_refused_for_a_source_that_lags() {
+    let (redis, ledger) = (Redis::start(), crate::ledger::Ledger::default());
+    let forebay = settings(&redis.url()).connect().await.unwrap();
+    let counts = forebay.cache::<u64, i64>("count").source(ledger.clone()).invalidate_again_after(LAG);
+    let error = counts.write_behind(ledger).build().await.unwrap_err().to_string();
+    assert!(error.contains("must load from the primary"), "{error}");
+}

@@ -8,7 +8,7 @@ use forebay_testkit::{Proxy, Redis, eventually};
 use crate::shop::{Node, Shop, settings};
 
 async fn followed(shop: &Shop, settings: forebay::Builder) -> Node {
-    shop.node_with(settings, |cache| cache.invalidated_by(shop.changes())).await
+    shop.followed().node_with(settings, |cache| cache).await
 }
 
 fn is_following(node: &Node) -> bool {
@@ -163,4 +163,22 @@ async fn with_no_follower_anywhere_a_node_that_was_cut_off_goes_back_to_redis() 
     proxy.heal();
     let is_stored = || redis.query::<bool>(&["EXISTS", "shop:fb1:c:price:1"]);
     eventually("a fill in Redis", || async { node.get(1).await == Some(10) && is_stored() }).await;
+}
+
+#[tokio::test]
+async fn a_cut_off_node_keeps_to_the_bound_for_changes_that_only_a_call_tells_of() {
+    const BOUND: Duration = Duration::from_millis(500);
+    let (redis, shop) = (Redis::start(), Shop::with_rows([1]));
+    let proxy = Proxy::start(redis.port());
+    let partly = |cache: forebay::CacheBuilder<_, _>| cache.invalidated_by(shop.changes());
+    let other = shop.node_with(settings(&redis.url()), partly).await;
+    let cut_off = shop.node_with(settings(&redis.url_at(proxy.port())).max_staleness(BOUND), partly).await;
+    cut_off.get(1).await;
+    proxy.cut();
+    cut_off.until("Redis to be down", |stats| stats.redis_fault.is_some()).await;
+    shop.write_unlogged(1, 11);
+    other.prices.invalidate(&1).await.unwrap();
+    tokio::time::sleep(BOUND).await;
+    cut_off.until_synced().await;
+    assert_eq!(cut_off.get(1).await, Some(11));
 }

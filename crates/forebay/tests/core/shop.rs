@@ -24,7 +24,7 @@ pub(crate) fn settings(redis: &str) -> Builder {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Shop(Arc<Inner>);
+pub(crate) struct Shop(Arc<Inner>, Option<Changes>);
 
 #[derive(Default)]
 struct Inner {
@@ -83,6 +83,11 @@ impl Shop {
         let shop = Self::default();
         shop.0.rows.lock().extend(keys.into_iter().map(|key| (key, key * 10)));
         shop
+    }
+
+    /// The same shop, as a source that brings its own changes.
+    pub(crate) fn followed(&self) -> Self {
+        Self(Arc::clone(&self.0), Some(self.changes()))
     }
 
     pub(crate) async fn node(&self, redis: &str) -> Node {
@@ -150,6 +155,10 @@ impl Source<u64> for Shop {
             gate.arrive().await;
         }
         Ok(rows)
+    }
+
+    fn changes(&self) -> Option<Changes> {
+        self.1.clone()
     }
 
     async fn scan(&self, cursor: Option<&str>, limit: usize) -> Result<Page<u64>, BoxError> {
