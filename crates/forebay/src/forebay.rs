@@ -163,7 +163,8 @@ impl Builder {
         Self { max_concurrency, ..self }
     }
 
-    /// The most loads that this node starts in a second. By default only concurrency is limited.
+    /// The most statements that this node sends in a second: see [`pace`](crate::pace). By default only concurrency is
+    /// limited.
     pub fn max_rate(self, per_second: u32) -> Self {
         Self { max_rate: Some(per_second), ..self }
     }

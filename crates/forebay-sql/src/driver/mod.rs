@@ -76,6 +76,7 @@ impl Driver {
     }
 
     pub(crate) async fn select(&self, sql: &str, params: Vec<Value>) -> Result<ResultSet, Error> {
+        forebay::pace().await;
         match self {
             Self::MySql(pool) => pool.select(sql, params).await,
             #[cfg(feature = "sqlite")]
@@ -85,6 +86,7 @@ impl Driver {
 
     /// The columns that a statement would return, without running it. Their collations are not filled in.
     pub(crate) async fn describe(&self, sql: &str) -> Result<Vec<Column>, Error> {
+        forebay::pace().await;
         match self {
             Self::MySql(pool) => pool.describe(sql).await,
             #[cfg(feature = "sqlite")]

@@ -24,6 +24,11 @@ impl Driver {
 
 impl Transaction<'_> {
     pub(crate) async fn run(&mut self, sql: &str, params: Vec<Value>) -> Result<Done, Failure> {
+        forebay::pace().await;
+        self.send(sql, params).await
+    }
+
+    async fn send(&mut self, sql: &str, params: Vec<Value>) -> Result<Done, Failure> {
         match self {
             Self::MySql(transaction) => transaction.run(sql, params).await,
             #[cfg(feature = "sqlite")]
@@ -31,9 +36,9 @@ impl Transaction<'_> {
         }
     }
 
-    /// Commits if `outcome` is a success, and otherwise rolls back.
+    /// Commits if `outcome` is a success, and otherwise rolls back. Neither waits for the rate: locks are held.
     pub(crate) async fn end<T>(mut self, outcome: Result<T, Failure>) -> Result<T, Failure> {
-        let ended = self.run(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }, Vec::new()).await;
+        let ended = self.send(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }, Vec::new()).await;
         match self {
             _ if ended.is_err() => {}
             Self::MySql(transaction) => transaction.release(),

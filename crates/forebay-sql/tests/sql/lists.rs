@@ -1,5 +1,7 @@
 //! Lists: their order and limits, and how much the database reads for a batch.
 
+use std::time::{Duration, Instant};
+
 use forebay_sql::MAX_LIST_ROWS;
 use forebay_testkit::MySql;
 
@@ -122,4 +124,16 @@ async fn a_batch_is_one_statement_that_reads_by_index() {
         assert_eq!(after.0 - before.0, 1, "statements of {rows:?}");
         assert!(after.1 - before.1 < 2000, "{rows:?} read {} rows", after.1 - before.1);
     }
+}
+
+/// A load of 256 lists with a limit takes four statements. However slow the machine, it cannot end too soon.
+#[tokio::test]
+async fn each_statement_of_a_load_counts_against_the_rate() {
+    let shop = Fixture::sqlite(ORDERS).await;
+    let rows = shop.table("orders").key(["member"]).many().limit(2).unfollowed().await.unwrap();
+    let node = forebay::Forebay::builder("shop").max_rate(5).timeout(Duration::from_secs(60));
+    let lists = node.connect().await.unwrap().cache::<u32, _>("orders").source(rows).build().unwrap();
+    let began = Instant::now();
+    lists.get_many(&Vec::from_iter(0..256)).await.unwrap();
+    assert!(began.elapsed() >= Duration::from_millis(590));
 }

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::num::NonZeroU32;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -32,7 +32,10 @@ pub(crate) struct Limits {
     /// Bounds the wait for a turn, and then the call.
     pub(crate) timeout: Duration,
     permits: Arc<Semaphore>,
-    rate: Option<DefaultDirectRateLimiter>,
+    /// Its lock serves statements in order.
+    rate: Option<tokio::sync::Mutex<DefaultDirectRateLimiter>>,
+    /// Lets one new call at a time wait for the rate, so that new calls cannot starve those that are running.
+    door: tokio::sync::Mutex<()>,
 }
 
 impl Limits {
@@ -42,13 +45,14 @@ impl Limits {
             let at_least_one = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
             let burst = at_least_one(rate.get() / 20);
             let steady = at_least_one(rate.get() - burst.get() + 1);
-            RateLimiter::direct(Quota::per_second(steady).allow_burst(burst))
+            RateLimiter::direct(Quota::per_second(steady).allow_burst(burst)).into()
         });
-        Self { concurrency, timeout, permits: Arc::new(Semaphore::new(concurrency)), rate }
+        Self { concurrency, timeout, permits: Arc::new(Semaphore::new(concurrency)), rate, door: ().into() }
     }
 
-    pub(crate) async fn pace(&self) {
+    async fn pace(&self) {
         let Some(rate) = &self.rate else { return };
+        let rate = rate.lock().await;
         while let Err(until) = rate.check() {
             tokio::time::sleep(until.wait_time_from(rate.clock().now())).await;
         }
@@ -85,8 +89,12 @@ impl Admission {
     pub(crate) async fn run<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         self.breaker.admit()?;
         let permit = self.enter().await.ok_or_else(|| self.shed())?;
-        let seat =
-            Seat { permits: Arc::clone(&self.limits.permits), permit: Some(permit).into(), away: 0.into() };
+        let seat = Seat {
+            limits: Arc::clone(&self.limits),
+            permit: Some(permit).into(),
+            away: 0.into(),
+            prepaid: true.into(),
+        };
         let (began, limit) = (Instant::now(), self.limits.timeout);
         let outcome = timeout(limit, Arc::new(seat).run(call)).await.unwrap_or_else(|_| {
             Err(Error::origin(format!("the origin did not answer within its timeout of {limit:?}")))
@@ -110,7 +118,10 @@ impl Admission {
         let wait = async {
             let _turn = self.turn.lock().await;
             let permit = Arc::clone(&self.limits.permits).acquire_owned().await.ok();
-            self.limits.pace().await;
+            if self.limits.rate.is_some() {
+                let _door = self.limits.door.lock().await;
+                self.limits.pace().await;
+            }
             permit
         };
         timeout(self.limits.timeout, wait).await.ok()?
@@ -143,10 +154,12 @@ tokio::task_local! {
 
 /// A running loader's place among those that the limit allows.
 struct Seat {
-    permits: Arc<Semaphore>,
+    limits: Arc<Limits>,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     /// How many nested reads it is waiting for.
     away: AtomicUsize,
+    /// Its first statement was counted when it was admitted, and is still to come.
+    prepaid: AtomicBool,
 }
 
 impl Seat {
@@ -161,13 +174,26 @@ impl Seat {
             if let Poll::Ready(output) = step.await {
                 return output;
             }
-            let permit = Arc::clone(&self.permits).acquire_owned().await.ok();
+            let permit = Arc::clone(&self.limits.permits).acquire_owned().await.ok();
             *self.permit.lock() = permit;
         }
     }
 
     fn is_owed(&self) -> bool {
         self.away.load(Relaxed) == 0 && self.permit.lock().is_none()
+    }
+}
+
+/// Waits until [`max_rate`](crate::Builder::max_rate) allows one more statement.
+///
+/// A call of a loader, source or sink counts as one statement. One that may send more should await this before each,
+/// the first included. Outside such a call it returns at once.
+pub async fn pace() {
+    let owing = |seat: &Arc<Seat>| {
+        (seat.limits.rate.is_some() && !seat.prepaid.swap(false, Relaxed)).then(|| Arc::clone(&seat.limits))
+    };
+    if let Ok(Some(limits)) = SEAT.try_with(owing) {
+        limits.pace().await;
     }
 }
 

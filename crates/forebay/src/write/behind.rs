@@ -192,7 +192,6 @@ impl Behind {
 
     /// The caller must have been admitted to the origin.
     pub(crate) async fn watermark(&self, queue: &str) -> Result<Watermark, Error> {
-        self.flusher.admission.limits.pace().await;
         self.sink().watermark(queue).await.map(Watermark)
     }
 
