@@ -6,6 +6,7 @@
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
 mod errors;
+mod primary;
 mod transaction;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use self::errors::{explain_login, failure_of_select, is_disconnect};
+pub(crate) use self::primary::{Primary, identify};
 pub(super) use self::transaction::Transaction;
 use super::{ResultSet, mysql_value};
 use crate::column::Column;
@@ -41,7 +43,6 @@ const SESSION: [&str; 2] = [
      sql_mode = CONCAT('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,', REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', ''))",
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
-const SERVER: &str = "SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port, @@datadir)";
 /// Newer MariaDB has words for the values of `read_only`.
 pub(crate) const IS_READ_ONLY: &str = "CONCAT(@@global.read_only) NOT IN ('0', 'OFF')";
 const CLIENT_ADDRESS: &str = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = ?";
@@ -58,14 +59,16 @@ pub(crate) struct Pool {
     permits: Arc<Semaphore>,
     idle: Mutex<Vec<Session>>,
     /// The server that a new connection last reached, and when it set out. Older ones to any other are dropped.
-    confirmed: Mutex<Option<(Vec<u8>, Instant)>>,
+    confirmed: Mutex<Option<(u64, Instant)>>,
+    pub(crate) primary: Arc<Primary>,
 }
 
 struct Session {
     conn: Conn,
     thread: Arc<Thread>,
     opened: Instant,
-    server: Vec<u8>,
+    flavor: Flavor,
+    server: u64,
 }
 
 /// A connection as the server knows it. After a restart or a failover the id alone may be someone else's.
@@ -78,12 +81,11 @@ impl Pool {
     pub(super) async fn new(opts: Opts, max_connections: usize) -> Result<Self, Error> {
         let opts: Opts = OptsBuilder::from_opts(opts).init(SESSION.to_vec()).client_found_rows(true).into();
         let permits = Arc::new(Semaphore::new(max_connections));
-        let (idle, confirmed) = Default::default();
-        let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle, confirmed };
-        let version = pool.select("SELECT VERSION()", Vec::new()).await?;
-        if version.rows().any(|row| row[0].text().contains("MariaDB")) {
-            pool.flavor = Flavor::MariaDb;
-        }
+        let (idle, confirmed, primary) = Default::default();
+        let mut pool = Self { opts, flavor: Flavor::MySql, permits, idle, confirmed, primary };
+        let first = pool.open().await?;
+        pool.flavor = first.flavor;
+        pool.idle.lock().push(first);
         Ok(pool)
     }
 
@@ -180,7 +182,7 @@ impl Pool {
             self.take(&sql, |conn, sql| Box::pin(conn.query_first::<bool, _>(sql.as_str()))).await?;
         let takes_writes = is_read_only == Some(false);
         let is_recent =
-            |(server, at): &(Vec<u8>, Instant)| *server == session.server && at.elapsed() < CONFIRMED_FOR;
+            |(server, at): &(u64, Instant)| *server == session.server && at.elapsed() < CONFIRMED_FOR;
         if takes_writes && self.confirmed.lock().as_ref().is_some_and(is_recent) {
             self.idle.lock().push(session);
             return Ok(());
@@ -188,7 +190,7 @@ impl Pool {
         let now = Instant::now();
         let kept = match self.open().await {
             Ok(new) => {
-                *self.confirmed.lock() = Some((new.server.clone(), now));
+                *self.confirmed.lock() = Some((new.server, now));
                 if new.server == session.server {
                     let _ = timeout(CONNECT_TIMEOUT, new.conn.disconnect()).await;
                     session
@@ -220,12 +222,22 @@ impl Pool {
             let mut conn = Conn::new(self.opts.clone()).await?;
             let id = conn.id();
             let client_address = conn.exec_first(CLIENT_ADDRESS, (id,)).await?;
-            let server = conn.query_first(SERVER).await?.unwrap_or_default();
-            Ok(Session { conn, thread: Arc::new(Thread { id, client_address }), opened, server })
+            let (version, is_read_only): (String, bool) =
+                conn.query_first(format!("SELECT VERSION(), {IS_READ_ONLY}")).await?.unwrap_or_default();
+            let flavor = if version.contains("MariaDB") { Flavor::MariaDb } else { Flavor::MySql };
+            let (server, thread) =
+                (identify(&mut conn, flavor).await?, Arc::new(Thread { id, client_address }));
+            Ok((Session { conn, thread, opened, flavor, server }, is_read_only))
         };
         let address = format!("{}:{}", self.opts.ip_or_hostname(), self.opts.tcp_port());
         match timeout(CONNECT_TIMEOUT, open).await {
-            Ok(Ok(session)) => Ok(session),
+            Ok(Ok((session, true))) if !self.primary.admits_read_only(session.server) => {
+                Err(Error::origin(format!(
+                    "{address} leads this node to a read-only server, not to the primary that is being followed: check \
+                 its DNS"
+                )))
+            }
+            Ok(Ok((session, _))) => Ok(session),
             Ok(Err(cause)) => Err(Error::origin(format!(
                 "cannot connect to the database at {address}: {}",
                 explain_login(&cause)

@@ -2,14 +2,15 @@
 //! never reconnects, so that all its answers come from one server.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use forebay::Error;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Opts, Row};
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::driver::{Flavor, Pool, quote};
+use crate::driver::{Flavor, Pool, Primary, identify, quote};
 
 /// How long any one step may take.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,11 +66,25 @@ pub(super) struct Session {
 pub(super) struct Server {
     opts: Opts,
     flavor: Flavor,
+    primary: Arc<Primary>,
+    /// How many of the pool's strays have been told of.
+    strays: Arc<AtomicU64>,
 }
 
 impl Server {
     pub(super) fn of(pool: &Pool) -> Self {
-        Self { opts: pool.opts().clone(), flavor: pool.flavor() }
+        Self {
+            opts: pool.opts().clone(),
+            flavor: pool.flavor(),
+            primary: pool.primary.clone(),
+            strays: Arc::default(),
+        }
+    }
+
+    /// [`Feed::strayed_from`](forebay::Feed::strayed_from), for a follower that is on `server`.
+    pub(super) fn strayed_from(&self, server: u64) -> bool {
+        let strays = self.primary.hear(server);
+        self.strays.swap(strays, Relaxed) < strays
     }
 
     pub(super) fn address(&self) -> String {
@@ -81,11 +96,7 @@ impl Server {
         let mut session = Session { conn, flavor: self.flavor, server: 0 };
         // Statements here escape with backslashes, and `SHOW CREATE TABLE` is read in its usual form.
         session.run("SET sql_mode = '', sql_quote_show_create = 1").await?;
-        let identity = match self.flavor {
-            Flavor::MySql => "SELECT @@server_uuid",
-            Flavor::MariaDb => "SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port, @@datadir)",
-        };
-        session.server = xxh3_64(&session.one::<Vec<u8>>(identity).await?);
+        session.server = bounded(identify(&mut session.conn, self.flavor)).await?;
         Ok(session)
     }
 }

@@ -129,6 +129,10 @@ impl Node {
             }
             Message::Echo { set, probe, position } => {
                 if let (Some(set), Some((ticket, checked))) = (self.set(set), run.answered_by(probe)) {
+                    for cache in set.strayed_from(&position).filter_map(|name| self.local(name)) {
+                        cache.distrust();
+                        drop(fleet.deliveries.send(&cache, Change::All));
+                    }
                     set.echoed(ticket, self.tickets.time(checked), position);
                 }
             }

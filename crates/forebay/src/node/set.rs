@@ -123,6 +123,13 @@ impl Set {
         self.following.fault.clear();
     }
 
+    /// The targets that may hold values from another server than the one that the follower's `position` is on.
+    pub(super) fn strayed_from(&self, position: &[u8]) -> impl Iterator<Item = &str> {
+        // Each feed is asked, and answers once for all the members that share it.
+        let strayed = self.members.iter().filter(|member| member.changes.feed.strayed_from(position)).count();
+        self.members.iter().filter(move |_| strayed > 0).map(|member| member.target.name())
+    }
+
     pub(super) fn echoed(&self, ticket: u64, time: Millis, position: Vec<u8>) {
         let checkpoint = self.checkpoint(position);
         *self.following.heard.lock() = Some(checkpoint.clone());

@@ -49,6 +49,13 @@ pub trait Feed: Send + Sync + 'static {
     /// With `None` it starts at the head: a change that is not yet visible when this returns must be reported.
     /// If `from` can no longer be used it does the same, and the first batch has [`Change::All`] for every watch.
     async fn open(&self, watches: &[Watched], from: Option<&[u8]>) -> Result<Box<dyn Tail>, Error>;
+
+    /// Is told, on every node, of each position at which the follower answers. It returns true, once, if that shows
+    /// that this node has been loading from the wrong server, such as a former primary. Its caches are then cleared.
+    fn strayed_from(&self, position: &[u8]) -> bool {
+        let _ = position;
+        false
+    }
 }
 
 /// An open feed. After an error or a cancelled call it is dropped, and the feed is opened again.

@@ -36,6 +36,7 @@ use forebay::{Error, Feed, Tail, Watched};
 
 use self::catalog::Catalog;
 use self::definition::Definition;
+use self::position::Position;
 use self::stream::Patience;
 use self::tail::BinlogTail;
 use super::finding::{Finding, refuse_faults};
@@ -96,5 +97,9 @@ impl Feed for Binlog {
 
     async fn open(&self, watches: &[Watched], from: Option<&[u8]>) -> Result<Box<dyn Tail>, Error> {
         Ok(Box::new(BinlogTail::open(self, &TableWatch::all_of(watches)?, from).await?))
+    }
+
+    fn strayed_from(&self, position: &[u8]) -> bool {
+        Position::decode(position).is_some_and(|position| self.server.strayed_from(position.server))
     }
 }

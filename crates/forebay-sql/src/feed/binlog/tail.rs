@@ -232,7 +232,8 @@ impl BinlogTail {
         }
         checks::before_following(&mut self.session).await?;
         if self.binlog.connect().await?.server != self.session.server {
-            return Err(Error::origin("the database's address has moved to another server").into());
+            // An error would hand the feed to another node, whose address may not have moved yet.
+            return Err(Fault::Lost("the database's address has moved to another server".to_owned()));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use forebay::{Error, Feed, Key, Spelling, Tail, Watched};
 use mysql_async::prelude::Queryable;
 
-use self::tail::OutboxTail;
+use self::tail::{OutboxTail, Position};
 use super::finding::{Finding, refuse_faults};
 use super::session::{Fault, Server, Session};
 use crate::driver::quote;
@@ -161,5 +161,9 @@ impl Feed for Outbox {
 
     async fn open(&self, watches: &[Watched], from: Option<&[u8]>) -> Result<Box<dyn Tail>, Error> {
         Ok(Box::new(OutboxTail::open(self.connect().await?, watches, from).await?))
+    }
+
+    fn strayed_from(&self, position: &[u8]) -> bool {
+        serde_json::from_slice(position).is_ok_and(|Position { server, .. }| self.server.strayed_from(server))
     }
 }

@@ -28,10 +28,10 @@ const KEEP: &str = "INTERVAL 1 HOUR";
 const PURGE_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Position {
+pub(super) struct Position {
     format: u32,
     /// A promoted replica gives out numbers again that only its primary had seen, and so does a new outbox.
-    server: u64,
+    pub(super) server: u64,
     epoch: u64,
     seq: u64,
 }

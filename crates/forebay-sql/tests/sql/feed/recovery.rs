@@ -1,10 +1,12 @@
 //! Whatever happens to the server or the connection, the follower goes on unaided and misses nothing.
 
+use std::path::Path;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
 
+use forebay::Forebay;
 use forebay_testkit::{MySql, Proxy, Redis, eventually};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpStream, UnixListener};
 
 use super::*;
 
@@ -111,26 +113,33 @@ async fn a_replica_that_takes_the_same_server_id_costs_a_reconnection_and_no_mor
 }
 
 /// An address that can move while the connections made through it stay open, as a name in DNS does.
-async fn moving_address(target: Arc<AtomicU16>) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port = listener.local_addr().unwrap().port();
+/// It is a socket, so that nodes with one host and port in their URLs, and so one feed, can each have their own.
+fn moving_address(db: &forebay_testkit::Database, socket: &Path) -> (String, Arc<AtomicU16>) {
+    let (listener, port) = (UnixListener::bind(socket).unwrap(), Arc::new(AtomicU16::new(db.port())));
+    let target = port.clone();
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
             let mut server = TcpStream::connect(("127.0.0.1", target.load(SeqCst))).await.unwrap();
+            server.set_nodelay(true).unwrap();
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
         }
     });
-    port
+    (format!("{}?socket={}", db.url(), socket.display()), port)
 }
 
-#[tokio::test]
-async fn every_node_leaves_a_demoted_primary_that_still_answers() {
+/// A primary that has been made read-only, and its successor, where `n` is 7.
+async fn switchover() -> (forebay_testkit::Database, MySql) {
     let (db, _) = private(&[], A_AND_B).await;
     let successor = MySql::start();
     successor.run(&format!("CREATE DATABASE {0}; USE {0}; {A_AND_B}; UPDATE a SET n = 7", db.name())).await;
     db.run("SET GLOBAL read_only = 1").await;
-    let (target, redis) = (Arc::new(AtomicU16::new(db.port())), Redis::start());
-    let url = db.url_at(moving_address(target.clone()).await);
+    (db, successor)
+}
+
+#[tokio::test]
+async fn every_node_leaves_a_demoted_primary_that_still_answers() {
+    let ((db, successor), redis, folder) = (switchover().await, Redis::start(), tempfile::tempdir().unwrap());
+    let (url, target) = moving_address(&db, &folder.path().join("all"));
     let mut nodes = Vec::new();
     for _ in 0..2 {
         let database = Database::connect(&url).await.unwrap();
@@ -149,6 +158,36 @@ async fn every_node_leaves_a_demoted_primary_that_still_answers() {
         })
         .await;
     }
+}
+
+#[tokio::test]
+async fn a_node_whose_address_lags_a_switchover_keeps_no_row_of_the_old_primary() {
+    let ((db, successor), redis, folder) = (switchover().await, Redis::start(), tempfile::tempdir().unwrap());
+    let (mut nodes, patience) = (Vec::new(), Duration::from_secs(600));
+    for name in ["prompt", "late"] {
+        let (url, link) = moving_address(&db, &folder.path().join(name));
+        let database = Database::connect(&url).await.unwrap();
+        let node = Forebay::builder("shop").redis(redis.url()).max_staleness(patience);
+        let node = node.redis_timeout(patience).timeout(patience).connect().await.unwrap();
+        let cache = caches::counters(&node, &database, "a").await;
+        caches::synced(&node).await;
+        assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 0);
+        nodes.push((cache, link, node));
+    }
+    let [(prompt, moves_first, _), (late, moves_last, other)] = &nodes[..] else { unreachable!() };
+    moves_first.store(successor.port(), SeqCst);
+    eventually("the late node to give up the old primary", || async {
+        other.sync().await.is_ok()
+            && late.get(&1).await.is_err_and(|error| error.to_string().contains("check its DNS"))
+    })
+    .await;
+    eventually("the new primary's row", || async {
+        matches!(prompt.get(&1).await, Ok(Some(row)) if row.n == 7)
+    })
+    .await;
+    moves_last.store(successor.port(), SeqCst);
+    eventually("the late node to load again", || async { matches!(late.get(&2).await, Ok(None)) }).await;
+    assert_eq!(late.get(&1).await.unwrap().unwrap().n, 7);
 }
 
 #[tokio::test]
