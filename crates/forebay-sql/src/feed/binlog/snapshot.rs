@@ -4,6 +4,7 @@
 //! file, when a checkpoint is logged, and for `XA COMMIT`.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use mysql_async::{Row, Value};
 
@@ -11,6 +12,10 @@ use super::poll::Poll;
 use super::position::{Place, Xid, split_file_name};
 use super::server::Head;
 use crate::feed::session::{Fault, Session, column};
+
+/// An idle server's snapshot stays at a checkpoint for good. It is believed once no commit has waited for a replica
+/// for this long: a commit that does not wait is a few instructions away from being visible.
+const SETTLE: Duration = Duration::from_millis(100);
 
 /// Whether the transactions up to `end`, of which `xids` had been prepared, became visible in time.
 pub(super) async fn has(
@@ -37,9 +42,9 @@ pub(super) async fn visible(
     end: Option<Place>,
     poll: &mut Poll,
 ) -> Result<Option<Head>, Fault> {
-    // A checkpoint moves the snapshot past commits that wait for a replica. There is one to a file, so the snapshot
-    // can be trusted at the end of a commit, when nothing waits, or once it has been in two places.
-    let mut doubted: Option<Head> = None;
+    // A checkpoint moves the snapshot past commits that are not finished, until they are. There is one to a file, so
+    // the snapshot can be trusted at the end of a commit, or once it has been in two places.
+    let mut doubted: Option<(Head, Option<Instant>)> = None;
     loop {
         let snapshot = snapshot(session).await?;
         let place = snapshot.place;
@@ -47,13 +52,19 @@ pub(super) async fn visible(
             && (end.is_some_and(|end| end.file == place.file)
                 || earlier_files_are_visible(session, &snapshot).await?)
         {
-            if let Some(first) = doubted.take_if(|first| first.place != place) {
-                return Ok(Some(if first.place < place { first } else { snapshot }));
+            match &mut doubted {
+                _ if end == Some(place) => return Ok(Some(snapshot)),
+                None => doubted = Some((snapshot, None)),
+                Some((first, _)) if first.place != place => {
+                    return Ok(Some(if first.place < place { first.clone() } else { snapshot }));
+                }
+                Some((_, None)) if ends_a_commit(session, end, &snapshot).await? => {
+                    return Ok(Some(snapshot));
+                }
+                Some((_, quiet)) if waits_for_replica(session).await? => *quiet = Some(Instant::now()),
+                Some((_, Some(quiet))) if quiet.elapsed() >= SETTLE => return Ok(Some(snapshot)),
+                Some((_, quiet)) => _ = quiet.get_or_insert_with(Instant::now),
             }
-            if end == Some(place) || !waits_for_replica(session).await? {
-                return Ok(Some(snapshot));
-            }
-            doubted = Some(snapshot);
         }
         if !poll.again().await {
             return Ok(None);
@@ -68,6 +79,19 @@ async fn snapshot(session: &mut Session) -> Result<Head, Fault> {
     Head::parse(value(0), value(1))
 }
 
+/// Whether one of the next events after `end`, or of the first in the file, ends at the snapshot and is no checkpoint.
+async fn ends_a_commit(session: &mut Session, end: Option<Place>, snapshot: &Head) -> Result<bool, Fault> {
+    let from = end.filter(|end| end.file == snapshot.place.file).map_or(0, |end| end.offset);
+    let is_last = |event: &&Row| column(event, 4).parse() == Ok(snapshot.place.offset);
+    let events = events(session, snapshot, from, 64).await?;
+    Ok(events.iter().find(is_last).is_some_and(|last| column(last, 2) != "Binlog_checkpoint"))
+}
+
+async fn events(session: &mut Session, head: &Head, from: u64, count: u32) -> Result<Vec<Row>, Fault> {
+    let file = Value::from(head.file_name()).as_sql(false);
+    session.all(&format!("SHOW BINLOG EVENTS IN {file} FROM {from} LIMIT {count}")).await
+}
+
 async fn waits_for_replica(session: &mut Session) -> Result<bool, Fault> {
     let status: Vec<(String, u64)> =
         session.all("SHOW STATUS LIKE 'Rpl_semi_sync_master_wait_sessions'").await?;
@@ -77,9 +101,7 @@ async fn waits_for_replica(session: &mut Session) -> Result<bool, Fault> {
 /// The snapshot moves to a new file as soon as there is one, though the transactions that filled the last may still
 /// be committing. They have finished once a later one has, or once a checkpoint names the new file.
 async fn earlier_files_are_visible(session: &mut Session, snapshot: &Head) -> Result<bool, Fault> {
-    let file = Value::from(snapshot.file_name()).as_sql(false);
-    let events: Vec<Row> = session.all(&format!("SHOW BINLOG EVENTS IN {file} LIMIT 8")).await?;
-    Ok(events.iter().any(|event| proves(event, snapshot)))
+    Ok(events(session, snapshot, 0, 8).await?.iter().any(|event| proves(event, snapshot)))
 }
 
 fn proves(event: &Row, snapshot: &Head) -> bool {
