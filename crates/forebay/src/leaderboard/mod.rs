@@ -53,8 +53,8 @@ impl Leaderboard {
 
     /// Ranks only the best `cap` members. The next change stores the cap with the board, for every handle.
     ///
-    /// A board that is only [`set`](Self::set) forgets the other members, so its memory is bounded. From the first
-    /// [`add`](Self::add) it keeps their totals aside, unranked, so that they stay right and can climb back.
+    /// A board that is only [`set`](Self::set) forgets the other members. From the first [`add`](Self::add) it keeps
+    /// the totals of the next million aside, unranked, so that they stay right and can climb back.
     #[must_use]
     pub fn keep(self, cap: usize) -> Self {
         Self { cap: Some(cap.min(MAX_MEMBERS)), ..self }

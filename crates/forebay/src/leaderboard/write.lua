@@ -5,6 +5,7 @@
 -- and 'dropped' if the cap has ever thrown a score away.
 -- Returns {outcome, stored score, rank from 0 or -1}.
 local board, reserve, notes = KEYS[1], KEYS[2], KEYS[3]
+local MAX_RESERVE = 1000000
 local step, member, score = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local stored_cap, added, dropped = unpack(redis.call('HMGET', notes, 'cap', 'added', 'dropped'))
 local cap = tonumber(step ~= 'remove' and ARGV[4] or stored_cap)
@@ -66,7 +67,8 @@ if cap then
   move('ZPOPMIN', reserve, board, cap + 1 - redis.call('ZCARD', board))
   if added then
     move('ZPOPMAX', board, reserve, redis.call('ZCARD', board) - cap)
-  elseif redis.call('ZREMRANGEBYRANK', board, cap, -1) > 0 then
+  end
+  if redis.call('ZREMRANGEBYRANK', board, cap, -1) + redis.call('ZREMRANGEBYRANK', reserve, MAX_RESERVE, -1) > 0 then
     redis.call('HSET', notes, 'dropped', 1)
   end
 end

@@ -157,3 +157,21 @@ async fn bad_input_and_a_missing_redis_are_named() {
     assert_eq!(errors.map(|error| error.map(|error| error.kind())), [Some(ErrorKind::Invalid); 5]);
     assert_eq!(board.page(usize::MAX, 10).await.unwrap(), []);
 }
+
+#[tokio::test]
+async fn a_capped_board_keeps_a_million_totals_aside_and_no_more() {
+    let redis = Redis::start();
+    let board = node(&redis.url()).await.leaderboard("sales").keep(1);
+    board.add("best", 2_000_000).await.unwrap();
+    board.add("lowest", 1).await.unwrap();
+    let reserve = redis.query::<Vec<String>>(&["KEYS", "*:reserve"]).remove(0);
+    // In steps, since a long script would leave Redis busy for the node.
+    let fill = "for n = ARGV[1], ARGV[1] + 999 do redis.call('ZADD', KEYS[1], -n, n) end";
+    let mut connection = redis.connect();
+    for first in (1000..1_001_000).step_by(1000) {
+        redis::cmd("EVAL").arg(fill).arg(1).arg(&reserve).arg(first).exec(&mut connection).unwrap();
+    }
+    assert_eq!(board.add("1000", 1).await.unwrap().score, 1001.0);
+    assert_eq!(redis.query::<u64>(&["ZCARD", &reserve]), 1_000_000);
+    assert_eq!(board.add("lowest", 1).await.unwrap_err().kind(), ErrorKind::Refused);
+}
