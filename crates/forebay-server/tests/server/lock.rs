@@ -1,5 +1,6 @@
 //! `forebay lock`.
 
+use std::fs::File;
 use std::io::Read;
 use std::process::Stdio;
 
@@ -56,20 +57,29 @@ fn stops_the_command_when_the_lock_is_lost() {
 }
 
 #[test]
-fn the_command_and_its_children_die_with_a_holder_that_is_killed() {
-    let redis = Redis::start();
-    let mut command = forebay(&["lock", "job", "--", "sh", "-c", "sleep 120 & echo; wait"]);
-    let mut holder = command
-        .env("FOREBAY_REDIS", redis.url())
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+fn the_command_and_its_children_end_when_the_holder_is_killed_or_loses_the_lock() {
+    let terminal = || File::options().read(true).write(true).open("/dev/ptmx").unwrap().into();
+    for (input, is_killed) in
+        [(Stdio::null(), true), (terminal(), true), (Stdio::null(), false), (terminal(), false)]
+    {
+        children_end(input, is_killed);
+    }
+}
+
+fn children_end(input: Stdio, is_killed: bool) {
+    let (redis, script) = (Redis::start(), "trap '' TERM; sleep 120 & echo; wait");
+    let mut command = forebay(&["lock", "--lease", "6s", "job", "--", "sh", "-c", script]);
+    let mut holder =
+        command.env("FOREBAY_REDIS", redis.url()).stdin(input).stdout(Stdio::piped()).spawn().unwrap();
     let mut output = holder.stdout.take().unwrap();
     output.read_exact(&mut [0]).unwrap();
-    holder.kill().unwrap();
-    holder.wait().unwrap();
+    if is_killed {
+        holder.kill().unwrap();
+    } else {
+        redis.run(&["FLUSHALL"]);
+    }
     // The pipe ends only when every process that has it is gone.
     let reader = std::thread::spawn(move || output.read_to_end(&mut Vec::new()));
     eventually_blocking("the command's children to end", || reader.is_finished());
+    holder.wait().unwrap();
 }

@@ -1,69 +1,77 @@
 //! A command that must not outlive its lock.
 //!
-//! It runs in a process group of its own, so that signals reach its children too. The group's leader is a shell that
-//! waits on a pipe from this process, and kills the group when the pipe closes: that covers `kill -9` of this one.
-//! A command whose input is a terminal stays in the foreground group instead, or it could not read.
+//! Signals reach the command and its children through a watchdog: a shell that reads their names from a pipe, and
+//! kills them all when the pipe closes. That covers `kill -9` of this process too.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
-
-const WATCHDOG: &str = "trap '' HUP INT TERM; read -r line; kill -s KILL 0";
 
 pub(super) struct Job {
     command: Child,
-    watchdog: Option<Child>,
+    watchdog: Child,
+    has_terminal: bool,
 }
 
 impl Job {
     /// `words` is a program and its arguments.
-    pub(super) fn start(words: &[OsString], token: u64) -> io::Result<Self> {
+    pub(super) async fn start(words: &[OsString], token: u64) -> io::Result<Self> {
+        let has_terminal = io::stdin().is_terminal();
+        let mark = has_terminal.then(|| format!("FOREBAY_JOB_{:016X}", fastrand::u64(..)));
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", include_str!("watchdog.sh"), "forebay-watchdog"]).args(&mark).process_group(0);
+        let watchdog = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("FOREBAY_FENCING_TOKEN", token.to_string()).kill_on_drop(true);
-        let watchdog = (!io::stdin().is_terminal()).then(watchdog).transpose()?;
-        if let Some(group) = watchdog.as_ref().and_then(pid) {
-            command.process_group(group.as_raw_pid());
-        }
-        Ok(Self { command: command.spawn()?, watchdog })
+        match mark {
+            Some(mark) => command.env(mark, "1"),
+            None => command.process_group(pid(&watchdog)),
+        };
+        let mut job = Self { command: command.spawn()?, watchdog, has_terminal };
+        job.tell(&pid(&job.command).to_string()).await;
+        Ok(job)
     }
 
     /// Waits for the command. What it leaves running on purpose, such as a daemon that it started, goes on.
     pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
         let status = self.command.wait().await?;
-        if let Some(watchdog) = &mut self.watchdog {
-            watchdog.start_kill()?;
-        }
+        self.watchdog.start_kill()?;
         Ok(status)
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
-        // It fails only if the command has ended.
-        let _ = match &self.watchdog {
-            Some(watchdog) => pid(watchdog).map(|group| kill_process_group(group, signal)),
+    pub(super) async fn signal(&mut self, signal: Signal) {
+        match signal {
             // The terminal has sent Ctrl-C to the command already.
-            None => pid(&self.command).filter(|_| signal != Signal::INT).map(|pid| kill_process(pid, signal)),
-        };
+            Signal::INT if self.has_terminal => {}
+            Signal::INT => self.tell("INT").await,
+            _ => self.tell("TERM").await,
+        }
     }
 
     /// Asks the command to end, and kills all that is left of it after `grace`.
     pub(super) async fn stop(&mut self, grace: Duration) -> io::Result<()> {
-        self.signal(Signal::TERM);
-        let _ = tokio::time::timeout(grace, self.command.wait()).await;
-        self.signal(Signal::KILL);
+        self.signal(Signal::TERM).await;
+        if tokio::time::timeout(grace, self.command.wait()).await.is_err() {
+            self.command.start_kill()?;
+        }
+        // This closes its pipe.
+        self.watchdog.wait().await?;
         self.command.wait().await.map(drop)
+    }
+
+    async fn tell(&mut self, line: &str) {
+        if let Some(pipe) = &mut self.watchdog.stdin {
+            // It fails only if someone has killed the watchdog, and then `stop` still kills the command.
+            let _ = pipe.write_all(format!("{line}\n").as_bytes()).await;
+        }
     }
 }
 
-fn watchdog() -> io::Result<Child> {
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", WATCHDOG]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    shell.process_group(0).spawn()
-}
-
-fn pid(child: &Child) -> Option<Pid> {
-    Pid::from_raw(child.id()?.try_into().ok()?)
+fn pid(child: &Child) -> i32 {
+    child.id().expect("it has not been waited for").cast_signed()
 }

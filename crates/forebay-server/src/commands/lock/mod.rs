@@ -73,7 +73,7 @@ impl Lock {
 
     /// Runs the command until it ends or the lock is lost, and returns the code that a shell would.
     async fn supervise(&self, guard: &LockGuard, signals: &mut Signals) -> Result<u8> {
-        let mut job = match Job::start(&self.command, guard.token()) {
+        let mut job = match Job::start(&self.command, guard.token()).await {
             Ok(job) => job,
             Err(cause) => {
                 let code = if cause.kind() == ErrorKind::NotFound { 127 } else { 126 };
@@ -86,7 +86,7 @@ impl Lock {
                     let status = status?;
                     return Ok(status.signal().map_or(status.code().unwrap_or(1) as u8, by_signal));
                 }
-                signal = signals.next() => job.signal(signal),
+                signal = signals.next() => job.signal(signal).await,
                 () = guard.lost() => {
                     // A holder is told a tenth of its lease before another can take the lock.
                     job.stop(self.lease / 20).await?;
