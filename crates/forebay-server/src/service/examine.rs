@@ -6,7 +6,7 @@ use forebay::{Error, Forebay, RedisHealth};
 use forebay_sql::{Database, Finding, Severity};
 
 use super::connect::{connect, open_database, settings};
-use super::open::{open_cache, rows};
+use super::open::open_cache;
 use super::{checks, warm};
 use crate::config::{CacheConfig, Config, Follow, WriteMode};
 
@@ -114,12 +114,11 @@ async fn examine_cache(
     // A filter would scan its table, and a queue would be flushed.
     let harmless =
         CacheConfig { bloom: None, write: cache.write.and(Some(WriteMode::Through)), ..cache.clone() };
-    open_cache(alone, database, name, &harmless, Default::default()).await.map_err(blame)?;
+    let served = open_cache(alone, database, name, &harmless, Default::default()).await.map_err(blame)?;
     for (job, select) in warm::jobs(cache) {
         database.keys(select).await.map_err(|error| job.blame(config, name, error))?;
     }
-    let followed =
-        async { rows(database, name, cache).await?.followed_tables().await }.await.map_err(blame)?;
+    let followed = served.rows.followed_tables().await.map_err(blame)?;
     let effect = |(table, by_key): &(String, bool)| {
         if *by_key {
             format!("; follows {table:?} by key")

@@ -65,7 +65,7 @@ pub(super) async fn open_cache(
     let writing = writing(&rows, config).await?;
     let cache = forebay
         .cache(name)
-        .source(rows)
+        .source(rows.clone())
         .given(config.ttl, |cache, span| cache.ttl(span))
         .given(config.jitter, |cache, share| cache.jitter(share))
         .given(config.audit_every, |cache, span| cache.audit_every(span))
@@ -93,6 +93,7 @@ pub(super) async fn open_cache(
     Ok(Served {
         row_size: RowSize::default(),
         cache,
+        rows,
         keyless: config.is_keyless(),
         holds_lists: config.many || config.is_keyless(),
         writing,
@@ -108,7 +109,7 @@ async fn writing(rows: &Rows<Json>, config: &CacheConfig) -> Result<Option<Writi
     Ok(Some(Writing { sink: rows.sink(&counters).await?, behind: mode == WriteMode::Behind }))
 }
 
-pub(super) async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {
+async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {
     let rows = match &config.query {
         Some(query) => database.query(query),
         None => database.table(config.table.as_deref().unwrap_or(name)),

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use forebay::{Answer, Audit, Cache, Error};
-use forebay_sql::{Json, TableSink};
+use forebay_sql::{Json, Rows, TableSink};
 
 use super::excerpt;
 use super::row_size::RowSize;
 
 pub(crate) struct Served {
     pub(super) cache: Cache<String, Json>,
+    pub(crate) rows: Rows<Json>,
     /// It is a query with no key, and holds its one value under the empty key.
     pub(crate) keyless: bool,
     pub(crate) holds_lists: bool,

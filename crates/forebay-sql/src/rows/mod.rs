@@ -52,6 +52,12 @@ impl<V> fmt::Debug for Rows<V> {
 }
 
 impl<V> Rows<V> {
+    /// How many keys exist. The statement reads them all, and is outside any node's limits.
+    pub async fn count_keys(&self) -> Result<u64, Error> {
+        let plan = self.plan.current().await?;
+        plan.scan.count(&plan.database).await
+    }
+
     /// The tables and views that are followed, each with whether a change to a row invalidates only that row's
     /// keys. Otherwise it clears the cache.
     pub async fn followed_tables(&self) -> Result<Vec<(String, bool)>, Error> {

@@ -40,6 +40,15 @@ impl Scan {
         Self { select, after: terms.join(" OR "), order }
     }
 
+    pub(super) async fn count(&self, database: &Database) -> Result<u64, Error> {
+        if self.order.is_empty() {
+            return Ok(1);
+        }
+        let found =
+            database.select(&format!("SELECT COUNT(*) FROM ({}) AS k", self.select), Vec::new()).await?;
+        Ok(found.rows().map(|row| row[0].count()).sum())
+    }
+
     pub(super) async fn page(
         &self,
         database: &Database,

@@ -191,5 +191,6 @@ async fn batches_of_every_size_load_in_order_and_a_scan_obeys_the_filter() {
         let present: Vec<_> =
             (0..1000).filter(|id| id % 2 == 0 || *id == 1).map(|id| id.to_string()).collect();
         assert_eq!(scan(&rows, 64).await, present);
+        assert_eq!(rows.count_keys().await.unwrap(), present.len() as u64);
     }
 }
