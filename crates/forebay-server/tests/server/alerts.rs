@@ -1,12 +1,17 @@
 //! Each alert, started and cleared by a real fault, as the webhook and the log tell of it.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::http::StatusCode;
-use forebay_testkit::{Database, Proxy, Redis, eventually_blocking};
+use forebay_testkit::{Certificates, Database, Proxy, Redis, eventually_blocking};
 use mysql_async::prelude::Queryable;
 use parking_lot::Mutex;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 
 use crate::clients::assert_has;
@@ -207,4 +212,55 @@ async fn an_evict_rule_that_fails_or_cannot_know_its_keys() {
     it.database.run("TRUNCATE item").await;
     assert_has(&it.fires("EvictionSkipped"), "item:{name}");
     it.clears("EvictionSkipped");
+}
+
+/// Takes calls over TLS until one gets through, and returns that request.
+fn receive_over_tls(listener: &TcpListener, certificates: &Certificates) -> String {
+    #[allow(deprecated, reason = "the server uses ring too")]
+    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let chain = vec![CertificateDer::from_pem_file(certificates.certificate()).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(certificates.key()).unwrap();
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(builder.with_single_cert(chain, key).unwrap());
+    loop {
+        let session = ServerConnection::new(Arc::clone(&config)).unwrap();
+        let (stream, mut request) = (StreamOwned::new(session, listener.accept().unwrap().0), Vec::new());
+        if BufReader::new(stream).read_until(b'}', &mut request).is_ok() && request.ends_with(b"}") {
+            return String::from_utf8(request).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_https_webhook_is_called_only_if_its_certificate_is_trusted() {
+    let (database, own, strange) = (Database::create(), Certificates::generate(), Certificates::generate());
+    database.run("CREATE TABLE item (id INT PRIMARY KEY)").await;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (authorities, hook) = ([strange.ca(), own.ca()], listener.local_addr().unwrap());
+    let own = Arc::new(own);
+    let receiver = std::thread::spawn({
+        let own = Arc::clone(&own);
+        move || receive_over_tls(&listener, &own)
+    });
+    let no_redis = Proxy::start(database.port());
+    no_redis.cut();
+    let config = format!(
+        "database = {:?}\nredis = 'redis://127.0.0.1:{}'\n[alerts]\nwebhook = 'https://{hook}{SECRET_PATH}'\n\
+         interval = '100ms'\n[cache.item]",
+        database.url(),
+        no_redis.port(),
+    );
+    let trusting = |authority| {
+        let mut serve = forebay(&["serve"]);
+        serve.args(ANY_PORTS).env("NO_PROXY", "127.0.0.1").env("SSL_CERT_FILE", authority);
+        Node::start(serve.env_remove("SSL_CERT_DIR"), &config)
+    };
+    let wary = trusting(&authorities[0]);
+    eventually_blocking("the call to fail", || wary.process.log().contains("the webhook failed"));
+    assert!(!receiver.is_finished() && !wary.process.log().contains(SECRET_PATH));
+    drop(wary);
+    let _node = trusting(&authorities[1]);
+    eventually_blocking("the call", || receiver.is_finished());
+    let request = receiver.join().unwrap();
+    assert!(request.starts_with(&format!("POST {SECRET_PATH} ")) && request.contains("firing"), "{request}");
 }

@@ -28,13 +28,36 @@ pub(crate) fn blocks(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let folders = [repository(), repository().join("docs")].into_iter();
+    let files = folders.flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+}
+
+#[test]
+fn every_rust_example_is_compiled() {
+    let squeezed = |code: &str| code.split_whitespace().collect::<String>();
+    let doc_tests = repository_file("crates/forebay-sql/src/lib.rs");
+    let mut checked = 0;
+    for page in
+        pages().filter(|page| !doc_tests.contains(&format!("/{}", page.file_name().unwrap().display())))
+    {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for example in ["rust", "rust,ignore", "rust,no_run"].iter().flat_map(|fence| blocks(&text, fence)) {
+            assert!(
+                squeezed(include_str!("snippets.rs")).contains(&squeezed(&example)),
+                "add to snippets.rs:\n{example}"
+            );
+            checked += 1;
+        }
+    }
+    assert!(checked > 3);
+}
+
 #[test]
 fn every_toml_example_is_a_config() {
-    let folders = [repository(), repository().join("docs")];
-    let files =
-        folders.iter().flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
     let mut checked = 0;
-    for page in files.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
+    for page in pages() {
         let examples = blocks(&std::fs::read_to_string(&page).unwrap(), "toml");
         for example in examples.iter().filter(|example| !example.contains("[dependencies]")) {
             Config::parse(example, &page).map(drop).unwrap_or_else(|error| panic!("{error}\n{example}"));

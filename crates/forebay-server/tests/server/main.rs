@@ -22,5 +22,6 @@ mod nodes;
 mod resp;
 mod setup;
 mod shop;
+mod snippets;
 mod tools;
 mod writes;
