@@ -19,7 +19,7 @@ async fn ship(token: u64) {}
 #[rustfmt::skip]
 async fn readme(url: &str, database: Database) -> Result<(), Box<dyn Error>> {
     let forebay = Forebay::builder("shop").redis(url).connect().await?;
-    let products = forebay.cache("product").source(database.table::<Product>("product").await?).build()?;
+    let products: Cache<u64, Product> = forebay.cache("product").source(database.table("product").await?).build()?;
     let kettle = products.get(&42).await?;
     Ok(())
 }
