@@ -145,7 +145,7 @@ mod tests {
             if fits {
                 shares[which].1 = counted;
             }
-            assert_eq!(budget.used(), shares.iter().map(|share| share.1).sum());
+            assert_eq!(budget.used(), shares.iter().map(|share| share.1).sum::<usize>());
         }
         drop(shares);
         assert!(budget.used() == 0 && budget.refusals() > 100);
