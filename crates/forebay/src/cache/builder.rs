@@ -244,9 +244,11 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
         let target: Arc<dyn Target> = invalidator.clone();
         let period = clock::duration(policy.missing_ttl.max(1)) / MISSING_QUOTA.get();
         let quota = Quota::with_period(period.min(Duration::from_secs(60))).expect("it is at least 20 ns");
+        // A write behind changes the cache while the origin is down, so it is no sign of life.
+        let last_change = if queued { Arc::default() } else { Arc::clone(&local.last_change) };
         let core = Arc::new(Core {
             following: group.as_ref().map(|group| node.watch(group, &target, &self.changes)),
-            admission: Admission::new(&local.name, Arc::clone(&node.limits)),
+            admission: Admission::new(&local.name, Arc::clone(&node.limits), last_change),
             node: Arc::clone(&node),
             local,
             invalidator,

@@ -32,7 +32,7 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(writes: Writes, node: &Arc<Node>, local: &Arc<Local>) -> Result<Self, Error> {
-        let admission = Arc::new(Admission::new(&local.name, Arc::clone(&node.limits)));
+        let admission = Arc::new(Admission::new(&local.name, Arc::clone(&node.limits), Arc::default()));
         let mode = match writes {
             Writes::Through(sink) => Mode::Through(sink),
             Writes::Behind(sink, settings) => {

@@ -19,9 +19,9 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::breaker::Breaker;
+use super::breaker::{Breaker, LastChange};
 use crate::stats::{LOAD_BUCKETS, OriginStats};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, clock};
 
 /// The most calls of one cache that may wait for the origin.
 const MAX_WAITING: usize = 4096;
@@ -72,10 +72,10 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub(crate) fn new(cache: &str, limits: Arc<Limits>) -> Self {
+    pub(crate) fn new(cache: &str, limits: Arc<Limits>, last_change: Arc<LastChange>) -> Self {
         Self {
             limits,
-            breaker: Breaker::new(cache),
+            breaker: Breaker::new(cache, last_change),
             places: Semaphore::new(MAX_WAITING),
             turn: tokio::sync::Mutex::new(()),
             shed: AtomicU64::new(0),
@@ -87,7 +87,7 @@ impl Admission {
 
     /// Runs `call`, which must not have started, within the limits.
     pub(crate) async fn run<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        self.breaker.admit()?;
+        self.breaker.admit().await?;
         let permit = self.enter().await.ok_or_else(|| self.shed())?;
         let seat = Seat {
             limits: Arc::clone(&self.limits),
@@ -128,7 +128,7 @@ impl Admission {
     }
 
     fn record(&self, took: Duration, failure: Option<&Error>) {
-        self.breaker.record(failure);
+        self.breaker.record(clock::now() - clock::millis(took), failure);
         self.failures.fetch_add(failure.is_some().into(), Relaxed);
         self.micros.fetch_add(took.as_micros() as u64, Relaxed);
         self.latencies[LOAD_BUCKETS.partition_point(|&bound| bound < took.as_secs_f64())]

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::flight::Flights;
 use super::memory::Memory;
 use crate::clock::{Millis, NEVER};
+use crate::origin::breaker::LastChange;
 use crate::origin::filter::Filter;
 use crate::unique::unique;
 use crate::{Change, Name, Naming};
@@ -20,6 +21,7 @@ pub(crate) struct Local {
     pub(crate) id: u64,
     /// When it last sent an invalidation to Redis.
     pub(crate) sent_at: AtomicI64,
+    pub(crate) last_change: Arc<LastChange>,
     /// The start of its entries' keys in Redis.
     pub(crate) prefix: Vec<u8>,
     /// Whether a follower proves it fresh. Otherwise the return of a probe does.
@@ -56,6 +58,7 @@ impl Local {
             name: traits.name,
             id: unique(),
             sent_at: NEVER.into(),
+            last_change: Arc::default(),
             prefix,
             followed: traits.followed,
             max_staleness: traits.max_staleness,
@@ -105,6 +108,7 @@ impl Local {
     pub(crate) fn forget(&self, change: &Change) {
         match change {
             Change::Names(names) => {
+                self.last_change.note();
                 self.learn(names);
                 let generation = self.generation();
                 names.iter().for_each(|name| self.flights.invalidate(generation, name));
@@ -138,6 +142,7 @@ impl Local {
 
     /// The naming is reset first, so that a key named under the old schema is never used in the new generation.
     fn next_generation(&self, _locked: &Option<u64>) {
+        self.last_change.note();
         if let Some(naming) = &self.naming {
             naming.reset();
         }

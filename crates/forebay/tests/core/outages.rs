@@ -233,6 +233,24 @@ async fn the_breaker_spares_a_failing_origin_and_closes_unaided() {
     assert_eq!(node.stats().origin.fault, None);
 }
 
+/// The feed is back before the breaker's next trial, and takes away values that were being served as stale.
+#[tokio::test]
+async fn a_key_that_changes_as_the_origin_comes_back_is_loaded_though_the_breaker_is_open() {
+    let shop = Shop::with_rows([1]);
+    let settings = forebay::Forebay::builder("shop").max_staleness(PATIENCE);
+    let node = shop.node_with(settings, |cache| cache.invalidated_by(shop.changes())).await;
+    node.get(1).await;
+    shop.set_down(true);
+    eventually("a failed trial", || async {
+        let (was_open, loads) = (node.stats().origin.fault.is_some(), shop.loads().len());
+        node.prices.get(&2).await.is_err() && was_open && shop.loads().len() > loads
+    })
+    .await;
+    shop.set_down(false);
+    shop.write(1, 11);
+    eventually("the new value, with no error on the way", || async { node.get(1).await == Some(11) }).await;
+}
+
 /// The writer is slow to learn of a failover, and its old primary goes on answering.
 #[tokio::test]
 async fn an_invalidation_that_a_replaced_primary_accepted_is_not_lost() {
