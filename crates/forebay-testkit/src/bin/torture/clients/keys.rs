@@ -8,8 +8,7 @@ use crate::history::Key;
 
 /// How many keys of a table are being written at a time.
 pub(super) const SLOTS: usize = 24;
-/// How many of the latest keys are read even after they are given up, and how many that are yet to be written.
-const RECENT: u32 = 60;
+/// How many keys are read before they are written.
 const AHEAD: u32 = 4;
 
 #[derive(Default)]
@@ -28,11 +27,17 @@ impl Keys {
         key
     }
 
-    /// The keys that are being written, were lately, or are about to be.
-    pub(super) fn in_play(&self) -> Vec<Key> {
+    /// Keys for rows that are written once.
+    pub(super) fn reserve(&self, count: u32) -> Vec<Key> {
+        let last = self.last.fetch_add(count, Relaxed);
+        (last + 1..=last + count).collect()
+    }
+
+    /// The keys that are being written or are about to be, and the `recent` latest.
+    pub(super) fn in_play(&self, recent: u32) -> Vec<Key> {
         let last = self.last();
         let slots = self.slots.iter().chain(&self.former).map(|key| key.load(Relaxed));
-        let mut keys: Vec<Key> = slots.chain(last.saturating_sub(RECENT)..=last + AHEAD).collect();
+        let mut keys: Vec<Key> = slots.chain(last.saturating_sub(recent)..=last + AHEAD).collect();
         keys.sort_unstable();
         keys.dedup();
         keys

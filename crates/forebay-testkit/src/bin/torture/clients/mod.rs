@@ -10,16 +10,22 @@ use std::thread::{Scope, sleep};
 use std::time::Duration;
 
 use fastrand::Rng;
+use forebay_testkit::eventually_blocking;
 
 use self::session::Session;
 use self::writer::{Way, Writer};
-use crate::history::{Cache, Key, Table, Version, What};
+use crate::history::{Cache, Key, Table, Version, What, Write};
 use crate::world::World;
-use crate::world::database::Sql;
+use crate::world::database::{Sql, block_on};
 use crate::world::node::Node;
+
+/// How many of a table's latest keys most reads take, and how many the one bulk reader does.
+const FEW: u32 = 12;
+const MANY: u32 = 400;
 
 /// Starts every client. They end soon after [`World::stopping`] is set.
 pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut Rng) {
+    Table::ALL.into_iter().for_each(|table| populate(world, table));
     let mut every = |millis: u64, mut step: Box<dyn FnMut(&mut Rng) + Send + 's>| {
         let mut random = seeds.fork();
         scope.spawn(move || {
@@ -32,9 +38,10 @@ pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut 
     for node in &world.nodes {
         // It gives up early, so that a frozen node wakes to a request that is not much older than the freeze's end.
         let mut session = Session::new(world, node, Duration::from_millis(1500));
-        every(50, Box::new(move |random| read_many(world, &mut session, node, false, random)));
+        let (pause, recent) = if node.endpoint().strict { (15, MANY) } else { (70, FEW) };
+        every(pause, Box::new(move |random| read_many(world, &mut session, (node, recent), false, random)));
         let mut session = Session::new(world, node, session::PATIENT);
-        every(500, Box::new(move |random| read_many(world, &mut session, node, true, random)));
+        every(500, Box::new(move |random| read_many(world, &mut session, (node, FEW), true, random)));
         let mut session = Session::new(world, node, session::PATIENT);
         every(
             100,
@@ -43,7 +50,7 @@ pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut 
                 session.read(cache, &[world.keys[cache.table() as usize].pick(random)], false, random);
             }),
         );
-        every(4000, Box::new(move |random| holder::hold(world, node, random)));
+        every(6000, Box::new(move |random| holder::hold(world, node, random)));
     }
     for way in [Way::Sql, Way::Through, Way::Aside, Way::Behind] {
         let mut writer = Writer::new(world, way);
@@ -61,9 +68,22 @@ pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut 
                 session.sync()
             };
             let table = Table::ALL[random.usize(..6).min(Table::Queued as usize)];
-            select(world, &mut sql, table, &world.keys[table as usize].in_play());
+            select(world, &mut sql, table, &world.keys[table as usize].in_play(FEW));
         }),
     );
+}
+
+/// Writes rows that never change, and so must never be missing.
+fn populate(world: &World, table: Table) {
+    let (keys, began) = (world.keys[table as usize].reserve(MANY), world.history.now());
+    let rows = keys.iter().map(|key| format!("({key}, 1)")).collect::<Vec<_>>().join(",");
+    block_on(world.databases.primary().run(&format!("INSERT INTO shop.{} VALUES {rows}", table.name())));
+    for key in keys {
+        let write = Write { table, key, version: 1, deletes: false, node: None, acknowledged: true };
+        world.history.record(began, What::Write(write));
+    }
+    let mut session = Session::new(world, &world.nodes[0], session::PATIENT);
+    eventually_blocking("the first clear", || session.invalidate(table, None) && session.flush());
 }
 
 fn any_cache(node: &Node, random: &mut Rng) -> Cache {
@@ -71,9 +91,15 @@ fn any_cache(node: &Node, random: &mut Rng) -> Cache {
     Table::ALL.get(random.usize(..count)).map_or(Cache::Twin, |&table| Cache::Of(table))
 }
 
-fn read_many(world: &World, session: &mut Session, node: &Node, synced: bool, random: &mut Rng) {
+fn read_many(
+    world: &World,
+    session: &mut Session,
+    (node, recent): (&Node, u32),
+    synced: bool,
+    random: &mut Rng,
+) {
     let cache = any_cache(node, random);
-    session.read(cache, &world.keys[cache.table() as usize].in_play(), synced, random);
+    session.read(cache, &world.keys[cache.table() as usize].in_play(recent), synced, random);
 }
 
 /// Reads rows from the primary.
@@ -93,10 +119,10 @@ fn select(world: &World, sql: &mut Sql, table: Table, keys: &[Key]) -> bool {
 /// Once the clients have stopped: flushes, and reads every key that was ever used from the database and each node.
 pub(crate) fn sweep(world: &World, random: &mut Rng) {
     let (mut sessions, mut sql) = (Session::to_each(world, session::PATIENT), world.databases.client());
-    forebay_testkit::eventually_blocking("the last flush", || sessions[0].flush());
+    eventually_blocking("the last flush", || sessions[0].flush());
     for table in Table::ALL {
         for keys in Vec::from_iter(0..=world.keys[table as usize].last()).chunks(500) {
-            forebay_testkit::eventually_blocking("the last reads", || {
+            eventually_blocking("the last reads", || {
                 select(world, &mut sql, table, keys)
                     && sessions.iter_mut().all(|session| session.read(Cache::Of(table), keys, true, random))
             });

@@ -93,8 +93,11 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn read(&mut self, cache: Cache, keys: &[Key], synced: bool, random: &mut Rng) -> bool {
-        let protocol =
-            if self.endpoint.strict && random.u8(..4) > 0 { Protocol::Redis } else { Protocol::Http };
+        let protocol = if self.endpoint.strict && (keys.len() > 100 || random.bool()) {
+            Protocol::Redis
+        } else {
+            Protocol::Http
+        };
         let Some(node) = self.connect(protocol) else { return false };
         let began = self.world.history.now();
         let answer = self.call(protocol, |wire| match protocol {

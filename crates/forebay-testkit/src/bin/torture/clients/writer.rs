@@ -117,10 +117,10 @@ impl<'a> Writer<'a> {
     fn follow_up(&mut self, index: usize, key: Key, random: &mut Rng) {
         let (session, table) = (&mut self.sessions[index], self.table);
         let mut synced = false;
-        match (self.way, random.u8(..25)) {
+        match (self.way, random.u8(..50)) {
             (Way::Aside, 0) => _ = session.invalidate(table, None),
-            (Way::Aside, _) | (Way::Sql, 0..5) => _ = session.invalidate(table, Some(key)),
-            (Way::Sql, 5..12) => synced = true,
+            (Way::Aside, _) | (Way::Sql, 0..10) => _ = session.invalidate(table, Some(key)),
+            (Way::Sql, 10..25) => synced = true,
             _ => {}
         }
         if random.u8(..4) > 0 {
