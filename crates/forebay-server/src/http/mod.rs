@@ -83,17 +83,18 @@ impl Api {
     pub(crate) async fn serve(self, mut stream: TcpStream, stop: CancellationToken) {
         let (budget, hang_up) = (&self.service.budget, &CancellationToken::new());
         // The guard stands outside the router, so that no route can be added without it.
-        let guarded =
-            service_fn(|request: Request<Incoming>| match guard::admit(&self.service.tokens, &request) {
-                Ok(()) => {
-                    let is_read = request.method() == Method::GET;
-                    let response = self.router.call(request.map(Body::new));
-                    Either::Left(
-                        response.map_ok(move |response| sending::counted(response, is_read, budget, hang_up)),
-                    )
-                }
-                Err(failure) => Either::Right(ready(Ok(failure.into_response()))),
-            });
+        let guarded = service_fn(|request: Request<Incoming>| {
+            let is_read = request.method() == Method::GET;
+            let response = match guard::admit(&self.service.tokens, &request) {
+                Ok(()) => rows::hit(&self.service, &request),
+                Err(failure) => Some(failure.into_response()),
+            };
+            let response = match response {
+                Some(response) => Either::Left(ready(Ok(response))),
+                None => Either::Right(self.router.call(request.map(Body::new))),
+            };
+            response.map_ok(move |response| sending::counted(response, is_read, budget, hang_up))
+        });
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.service.client_timeout)

@@ -1,11 +1,13 @@
 //! Reading and invalidating rows.
 
+use std::sync::Arc;
+
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use forebay::Tier;
+use forebay::{Answer, Tier};
 use forebay_sql::Json;
 
 use super::error::Failure;
@@ -14,6 +16,19 @@ use super::{Node, done};
 use crate::service::{Served, Service, excerpt, invalidate_many, read_many, size_of_rows};
 
 const FOREBAY_SOURCE: HeaderName = HeaderName::from_static("forebay-source");
+
+/// Answers the commonest request ahead of the router, which would cost more than the rest: a plain `GET` of a row that
+/// memory has.
+pub(super) fn hit<B>(service: &Service, request: &Request<B>) -> Option<Response> {
+    let (cache, key) = request.uri().path().strip_prefix("/v1/rows/")?.split_once('/')?;
+    let is_plain = !key.is_empty() && !key.bytes().any(|byte| matches!(byte, b'/' | b'%'));
+    if !is_plain || request.method() != Method::GET || wants_sync(request.headers()) {
+        return None;
+    }
+    let cache = service.cache(cache.as_bytes()).ok().filter(|cache| !cache.keyless)?;
+    let answer = cache.in_memory(key)?;
+    Some(respond(cache, key, answer, request.headers()))
+}
 
 pub(super) async fn read(
     State(service): Node,
@@ -77,24 +92,38 @@ async fn read_one(
     headers: &HeaderMap,
 ) -> Result<Response, Failure> {
     let key = cache.key(key.map(str::as_bytes))?;
-    // The slow futures are boxed, or every hit would allocate and move room for them.
     if wants_sync(headers) {
-        Box::pin(service.sync()).await?;
+        service.sync().await?;
     }
-    let (row, tier) = match cache.peek(key, |row| row.map(Json::bytes)) {
-        Some(row) => (row, Tier::Memory),
+    let answer = match cache.in_memory(key) {
+        Some(answer) => answer,
         None => {
             let _room = service.budget.reserve(cache.row_size.get())?;
-            let answer = Box::pin(cache.read(key)).await?;
-            (answer.value.as_deref().map(Json::bytes), answer.from)
+            cache.read(key).await?
         }
     };
+    Ok(respond(cache, key, answer, headers))
+}
+
+fn respond(cache: &Served, key: &str, answer: Answer<Json>, headers: &HeaderMap) -> Response {
     let missing =
         || format!("the cache {:?} has no row with the key {:?}", cache.name(), excerpt(key.as_bytes()));
-    Ok(match row {
-        Some(row) => from(tier, tagged(row, headers)),
-        None => from(tier, Failure::new(StatusCode::NOT_FOUND, missing()).into_response()),
-    })
+    let response = match answer.value {
+        Some(row) => tagged(body(row), headers),
+        None => Failure::new(StatusCode::NOT_FOUND, missing()).into_response(),
+    };
+    from(answer.from, response)
+}
+
+/// A row as a body, without a copy of it.
+pub(super) fn body(row: Arc<Json>) -> Bytes {
+    struct Row(Arc<Json>);
+    impl AsRef<[u8]> for Row {
+        fn as_ref(&self) -> &[u8] {
+            (*self.0).as_ref()
+        }
+    }
+    Bytes::from_owner(Row(row))
 }
 
 fn wants_sync(headers: &HeaderMap) -> bool {

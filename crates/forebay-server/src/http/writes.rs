@@ -59,7 +59,7 @@ async fn write(
     service.write(cache, &key, write).await?;
     let row = if shows_row { cache.written_row(&key).await } else { None };
     Ok(match row {
-        Some(row) => ([(CONTENT_TYPE, "application/json")], row.bytes()).into_response(),
+        Some(row) => ([(CONTENT_TYPE, "application/json")], super::rows::body(row)).into_response(),
         None => StatusCode::NO_CONTENT.into_response(),
     })
 }

@@ -58,28 +58,23 @@ pub(super) fn mget<'s>(session: &mut Session<'s>, keys: Words<'_>, out: &mut Wri
 #[inline]
 fn rows<'s>(session: &Session<'s>, keys: Words<'_>, start: usize, out: &mut Writer) -> Outcome<'s> {
     let (mut missed, mut gaps) = (Vec::new(), Vec::new());
-    for key in keys.iter() {
-        let (cache, key) = session.service.locate(key)?;
+    session.service.peek_many(keys.iter(), |cache, key, row| match row {
         // The rest of a long reply is left as gaps too, which are sent piece by piece.
-        if out.bytes.len() - start >= MAX_COPIED_BYTES
-            || cache.peek(key, |row| out.bulk_or_nil(row)).is_none()
-        {
+        Some(row) if out.bytes.len() - start < MAX_COPIED_BYTES => out.bulk_or_nil(row),
+        _ => {
             missed.push((cache, key.to_owned()));
             gaps.push(out.bytes.len());
         }
-    }
+    })?;
     Ok(if missed.is_empty() { Step::Done } else { load(start, out, missed, Form::Rows(gaps)) })
 }
 
 pub(super) fn exists<'s>(session: &mut Session<'s>, keys: Words<'_>, out: &mut Writer) -> Outcome<'s> {
     let (mut missed, mut count) = (Vec::new(), 0);
-    for key in keys.iter() {
-        let (cache, key) = session.service.locate(key)?;
-        match cache.peek(key, |row| row.is_some()) {
-            Some(found) => count += usize::from(found),
-            None => missed.push((cache, key.to_owned())),
-        }
-    }
+    session.service.peek_many(keys.iter(), |cache, key, row| match row {
+        Some(row) => count += usize::from(row.is_some()),
+        None => missed.push((cache, key.to_owned())),
+    })?;
     if !missed.is_empty() {
         return Ok(load(out.bytes.len(), out, missed, Form::Count(count)));
     }

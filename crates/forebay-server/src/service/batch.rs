@@ -7,7 +7,7 @@ use forebay::{Answer, Error};
 use forebay_sql::Json;
 use futures_util::future::try_join_all;
 
-use super::{Served, size_of_rows};
+use super::{Served, Service, size_of_rows};
 use crate::budget::Budget;
 
 /// The most keys in one request.
@@ -16,6 +16,31 @@ pub(crate) const MAX_BATCH_KEYS: usize = 100_000;
 pub(crate) const KEYS_AT_ONCE: usize = 1024;
 /// The most bytes of rows that one request may hold in memory. A single row may be of any size.
 const MAX_REPLY_BYTES: usize = 128 << 20;
+
+impl Service {
+    /// Shows `look` the cache and key of each `cache:key`, and what memory has for it. It stops at a bad key.
+    #[inline]
+    pub(crate) fn peek_many<'s, 'k>(
+        &'s self,
+        mut texts: impl Iterator<Item = &'k [u8]>,
+        mut look: impl FnMut(&'s Served, &'k str, Option<Option<&Json>>),
+    ) -> Result<(), Error> {
+        let mut next = texts.next();
+        while let Some(text) = next {
+            let (served, key) = self.locate(text)?;
+            // The keys that follow with the same prefix need no search for their cache.
+            let prefix = &text[..text.len() - key.len()];
+            let alike = std::iter::from_fn(|| {
+                next = texts.next();
+                str::from_utf8(next?.strip_prefix(prefix)?).ok().filter(|_| !served.keyless)
+            });
+            served
+                .cache
+                .peek_many(std::iter::once(key).chain(alike).fuse(), |key, row| look(served, key, row));
+        }
+        Ok(())
+    }
+}
 
 /// Reads `keys`, and gives their answers in order. It fails whole.
 ///

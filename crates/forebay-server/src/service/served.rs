@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use forebay::{Answer, Audit, Cache, Error};
+use forebay::{Answer, Audit, Cache, Error, Tier};
 use forebay_sql::{Json, Rows, TableSink};
 
 use super::excerpt;
@@ -54,6 +54,11 @@ impl Served {
     #[inline]
     pub(crate) fn peek<R>(&self, key: &str, look: impl FnOnce(Option<&Json>) -> R) -> Option<R> {
         self.cache.peek(key, look)
+    }
+
+    /// The answer, if a read finds it without waiting.
+    pub(crate) fn in_memory(&self, key: &str) -> Option<Answer<Json>> {
+        self.cache.get_in_memory(key).map(|value| Answer { value, from: Tier::Memory })
     }
 
     pub(crate) async fn read(&self, key: &str) -> Result<Answer<Json>, Error> {

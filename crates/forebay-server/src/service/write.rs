@@ -1,5 +1,7 @@
 //! Writes, for both protocols.
 
+use std::sync::Arc;
+
 use forebay::{Document, Error, ErrorKind, SetAside, Write, Written};
 use forebay_sql::Json;
 
@@ -28,8 +30,8 @@ impl Served {
     }
 
     /// The row after a write. The write stands even if the row cannot be read, so that is no error.
-    pub(crate) async fn written_row(&self, key: &str) -> Option<Json> {
-        self.glance(async { self.read(key).await.ok()?.value.as_deref().cloned() }).await
+    pub(crate) async fn written_row(&self, key: &str) -> Option<Arc<Json>> {
+        self.glance(async { self.read(key).await.ok()?.value }).await
     }
 
     /// A write does not wait long for a read, or its client would give up and repeat it.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use bytes::Bytes;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use serde::ser::{self, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -14,14 +13,7 @@ pub(super) const RENDERED: &str = "$forebay::Json";
 ///
 /// In a binary format it is serialized as bytes, and by `serde_json` as the document itself.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Json(Bytes);
-
-impl Json {
-    /// The document, without copying it.
-    pub fn bytes(&self) -> Bytes {
-        self.0.clone()
-    }
-}
+pub struct Json(Box<[u8]>);
 
 impl AsRef<[u8]> for Json {
     fn as_ref(&self) -> &[u8] {
@@ -75,6 +67,6 @@ impl<'de> Visitor<'de> for Document {
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Json, E> {
-        Ok(Json(Bytes::copy_from_slice(bytes)))
+        Ok(Json(bytes.into()))
     }
 }

@@ -43,11 +43,12 @@ impl Codec {
         }
     }
 
-    /// The bytes that a value takes in memory. Its encoded length stands in for what it has on the heap.
+    /// The bytes that a value takes in memory. Its encoded length stands in for what it has on the heap, and allocators
+    /// round that up by about an eighth.
     pub(super) fn weigh(&self, value: Option<&Value>, encoded: Option<&[u8]>) -> usize {
         let Some(value) = value else { return 0 };
         let weighed = self.weigher.as_ref().and_then(|weigher| unpanicked(|| weigher(value)));
-        weighed.unwrap_or(self.inline_size + encoded.map_or(0, <[u8]>::len))
+        weighed.unwrap_or(self.inline_size + encoded.map_or(0, |encoded| encoded.len() + encoded.len() / 8))
     }
 }
 

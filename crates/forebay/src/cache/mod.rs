@@ -10,6 +10,7 @@ pub(crate) mod codec;
 mod core;
 mod counters;
 mod engine;
+mod hit;
 pub(crate) mod host;
 mod hot;
 mod invalidator;

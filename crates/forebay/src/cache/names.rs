@@ -10,32 +10,7 @@ use super::source::MAX_QUEUED;
 use crate::batcher::{Batcher, Sizes, Work};
 use crate::origin::admission::shielded;
 use crate::tier::ident::Ident;
-use crate::{Error, MAX_KEY_BYTES, MAX_LOAD_KEYS, Name, NameBuffer, Named};
-
-impl Core {
-    /// The key's name, which may be put in `buffer`, unless only the origin can tell it.
-    #[inline]
-    pub(super) fn name<'a>(
-        &self,
-        spelling: &'a str,
-        buffer: &'a mut NameBuffer,
-    ) -> Result<Option<&'a [u8]>, Error> {
-        if spelling.len() > MAX_KEY_BYTES {
-            return Err(too_long());
-        }
-        let Some(naming) = &self.local.naming else { return Ok(Some(spelling.as_bytes())) };
-        Ok(match naming.name(spelling, buffer)? {
-            Named::AsSpelled => Some(spelling.as_bytes()),
-            Named::Written => Some(buffer),
-            Named::Unknown => None,
-        })
-    }
-}
-
-#[cold]
-fn too_long() -> Error {
-    Error::invalid(format!("the key is longer than the limit of {MAX_KEY_BYTES} bytes"))
-}
+use crate::{Error, MAX_LOAD_KEYS, Name, NameBuffer};
 
 pub(super) struct Names(Batcher<Asking>);
 
@@ -51,7 +26,7 @@ impl Names {
 
     pub(super) async fn identify(&self, spelling: &str) -> Result<Ident, Error> {
         let core = &self.0.work().0;
-        if let Some(name) = core.name(spelling, &mut NameBuffer::new())? {
+        if let Some(name) = core.local.name_of(spelling, &mut NameBuffer::new())? {
             return Ident::new(name, spelling);
         }
         let (answer, name) = oneshot::channel();

@@ -14,7 +14,7 @@ use crate::tier::Value;
 use crate::tier::local::Local;
 use crate::write::behind::{Behind, Pending};
 use crate::write::entry::{Entry, Watermark};
-use crate::{Error, Foreseen, Name, NameBuffer, Named, Page};
+use crate::{Error, Foreseen, Name, NameBuffer, Page};
 
 pub(super) struct WithPending {
     stored: Box<dyn AnySource>,
@@ -105,20 +105,12 @@ impl WithPending {
 
     /// The load has been admitted, so this may ask the origin.
     async fn names(&self, spellings: &[&str]) -> Result<Vec<Name>, Error> {
-        let mut names = Vec::with_capacity(spellings.len());
-        for spelling in spellings {
-            let mut buffer = NameBuffer::new();
-            let Some(naming) = &self.local.naming else {
-                names.push(spelling.as_bytes().into());
-                continue;
-            };
-            names.push(match naming.name(spelling, &mut buffer)? {
-                Named::AsSpelled => spelling.as_bytes().into(),
-                Named::Written => buffer.as_slice().into(),
-                Named::Unknown => return naming.ask(spellings).await?.into_iter().collect(),
-            });
+        let name = |spelling| Ok(self.local.name_of(spelling, &mut NameBuffer::new())?.map(Name::from_slice));
+        let known: Option<Vec<Name>> = spellings.iter().copied().map(name).collect::<Result<_, Error>>()?;
+        match (known, &self.local.naming) {
+            (None, Some(naming)) => naming.ask(spellings).await?.into_iter().collect(),
+            (known, _) => Ok(known.expect("with no naming, a spelling is a name")),
         }
-        Ok(names)
     }
 }
 

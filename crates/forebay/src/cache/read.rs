@@ -1,4 +1,4 @@
-//! The read path. [`Engine::hit`] is the fast part, and [`Engine::resolve`] is all of the rest.
+//! The read path. [`Engine::resolve`] is all of it, and [`Engine::hits`] is a short cut to its first step.
 
 use std::future::Ready;
 
@@ -16,32 +16,23 @@ use crate::tier::Value;
 use crate::tier::flight::{Duty, Outcome, Role};
 use crate::tier::ident::Ident;
 use crate::tier::memory::Cached;
-use crate::{Error, MAX_LOAD_KEYS, NameBuffer};
+use crate::{Error, MAX_LOAD_KEYS};
 
 /// In place of a loader: the cache's source is used.
 pub(super) const NO_LOADER: Option<Ready<Result<Option<Value>, Error>>> = None;
 
-impl Engine {
-    /// A hit in memory: no lock, no allocation, no decoding.
-    #[inline]
-    pub(super) fn hit<R>(&self, spelling: &str, look: impl FnOnce(Option<&Value>) -> R) -> Option<R> {
-        let core = &*self.core;
-        let (at, generation) = (core.moment(), core.local.generation());
-        let mut buffer = NameBuffer::new();
-        core.local.memory.get(generation, core.name(spelling, &mut buffer).ok()??, |entry| {
-            let left = entry.cached.expires - at.now;
-            if left <= 0 || !core.policy.is_current(&entry.cached, at) {
-                return None;
-            }
-            entry.touch();
-            core.counters.hit(entry.handle);
-            if left < core.policy.ahead {
-                self.hot.note_due(entry);
-            }
-            Some(look(entry.cached.value.as_ref()))
-        })
-    }
+/// A key with its name, which holds for the generation that it was named in.
+struct Sought {
+    generation: u32,
+    ident: Ident,
+}
 
+enum Found {
+    Answer(Untyped),
+    Nothing(Sought),
+}
+
+impl Engine {
     /// Reads one key, and counts the read. `loader` must not have started.
     pub(super) async fn read<L>(&self, spelling: &str, loader: Option<L>) -> Result<Untyped, Error>
     where
@@ -72,8 +63,8 @@ impl Engine {
     {
         let at = self.core.moment();
         match self.find(spelling, at).await? {
-            Some(answer) => Ok(answer),
-            None => Box::pin(self.fly(spelling, at, loader)).await,
+            Found::Answer(answer) => Ok(answer),
+            Found::Nothing(key) => Box::pin(self.fly(key, at, loader)).await,
         }
     }
 
@@ -82,30 +73,35 @@ impl Engine {
         let (at, hold) =
             (self.core.moment(), || (self.names.hold(), self.lookups.hold(), self.loader.hold()));
         let found = together(join_all(spellings.iter().map(|spelling| self.find(spelling, at))), hold).await;
-        let rest = spellings.iter().zip(found).map(|(spelling, found)| async move {
+        let rest = found.into_iter().map(|found| async move {
             match found? {
-                Some(answer) => Ok(answer),
-                None => self.fly(spelling, at, NO_LOADER).await,
+                Found::Answer(answer) => Ok(answer),
+                Found::Nothing(key) => self.fly(key, at, NO_LOADER).await,
             }
         });
         together(join_all(rest), hold).await
     }
 
+    async fn seek(&self, spelling: &str) -> Result<Sought, Error> {
+        Ok(Sought { generation: self.core.local.generation(), ident: self.names.identify(spelling).await? })
+    }
+
     /// Memory, filter, Redis.
-    async fn find(&self, spelling: &str, at: Moment) -> Result<Option<Untyped>, Error> {
-        let generation = self.core.local.generation();
-        let ident = self.names.identify(spelling).await?;
-        if let Some(answer) =
-            self.in_memory(generation, &ident, at).or_else(|| self.filtered(generation, &ident, at))
-        {
-            return Ok(Some(answer));
+    async fn find(&self, spelling: &str, at: Moment) -> Result<Found, Error> {
+        let key = self.seek(spelling).await?;
+        let (generation, ident) = (key.generation, &key.ident);
+        let near = self.in_memory(generation, ident, at).or_else(|| self.filtered(generation, ident, at));
+        if let Some(answer) = near {
+            return Ok(Found::Answer(answer));
         }
-        let cached = self.lookups.get(generation, &ident).await;
-        Ok(cached.map(|cached| self.answer(generation, &ident, cached, (Tier::Redis, at))))
+        Ok(match self.lookups.get(generation, ident).await {
+            Some(cached) => Found::Answer(self.answer(generation, ident, cached, (Tier::Redis, at))),
+            None => Found::Nothing(key),
+        })
     }
 
     /// Flight; and for its leader lease, admission, source and fill.
-    async fn fly<L>(&self, spelling: &str, at: Moment, mut loader: Option<L>) -> Result<Untyped, Error>
+    async fn fly<L>(&self, mut key: Sought, at: Moment, mut loader: Option<L>) -> Result<Untyped, Error>
     where
         L: Future<Output = Result<Option<Value>, Error>>,
     {
@@ -114,13 +110,15 @@ impl Engine {
         loader.take_if(|_| self.behind().is_some());
         let borrowed = loader.is_some();
         loop {
-            let generation = core.local.generation();
-            let ident = self.names.identify(spelling).await?;
-            let (flight, role) = core.local.flights.join(generation, &ident);
+            if key.generation != core.local.generation() {
+                key = self.seek(key.ident.spelling()).await?;
+            }
+            let (generation, ident) = (key.generation, &key.ident);
+            let (flight, role) = core.local.flights.join(generation, ident);
             match role {
                 Role::Wait => {}
                 // The value may have come since memory was looked at.
-                Role::Lead(duty) => match self.in_memory(generation, &ident, at) {
+                Role::Lead(duty) => match self.in_memory(generation, ident, at) {
                     Some(answer) => return Ok(answer),
                     None => self.lead(duty, &mut loader).await,
                 },
@@ -133,7 +131,7 @@ impl Engine {
                 Outcome::Shared(cached) => (cached, Tier::Redis),
                 Outcome::Loaded(cached) => (cached, Tier::Database),
                 Outcome::Failed(error) => {
-                    let stale = self.stale(generation, &ident, at).filter(|_| self.may_go_stale(Some(error)));
+                    let stale = self.stale(generation, ident, at).filter(|_| self.may_go_stale(Some(error)));
                     return stale.ok_or_else(|| error.clone());
                 }
                 Outcome::Abandoned if borrowed && loader.is_none() => {
@@ -145,7 +143,7 @@ impl Engine {
             };
             // R9: out of step, a flight that began long before this read does not count for it.
             if core.policy.is_current(cached, at) {
-                return Ok(self.answer(generation, &ident, cached.clone(), (from, at)));
+                return Ok(self.answer(generation, ident, cached.clone(), (from, at)));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
@@ -45,12 +46,44 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        self.engine.hit(key.spell(&mut Spelling::default()), |value| look(value.map(typed)))
+        self.engine.hits().get(key.spell(&mut Spelling::default())).map(|value| look(value.map(typed)))
+    }
+
+    /// As [`peek`](Self::peek) for each key in turn, and quicker. `look` gets `None` where memory cannot answer.
+    #[inline]
+    pub fn peek_many<'a, Q>(
+        &self,
+        keys: impl IntoIterator<Item = &'a Q>,
+        mut look: impl FnMut(&'a Q, Option<Option<&V>>),
+    ) where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        // Entries are found first and looked at afterwards, so that the processor waits for several at once.
+        const TOGETHER: usize = 32;
+        let mut keys = keys.into_iter().peekable();
+        while keys.peek().is_some() {
+            let (hits, mut found) = (self.engine.hits(), ArrayVec::<_, TOGETHER>::new());
+            for key in keys.by_ref().take(TOGETHER) {
+                found.push((key, hits.get(key.spell(&mut Spelling::default()))));
+            }
+            found.iter().for_each(|(key, value)| look(key, value.map(|value| value.map(typed))));
+        }
+    }
+
+    /// What [`get`](Self::get) would give, if memory can answer for the key. It never waits or allocates.
+    #[inline]
+    pub fn get_in_memory<Q>(&self, key: &Q) -> Option<Option<Arc<V>>>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        self.hit(key)
     }
 
     #[inline]
     pub(super) fn hit<Q: Key + ?Sized>(&self, key: &Q) -> Option<Option<Arc<V>>> {
-        self.engine.hit(key.spell(&mut Spelling::default()), |value| value.cloned().map(downcast))
+        self.engine.hits().get(key.spell(&mut Spelling::default())).map(|value| value.cloned().map(downcast))
     }
 
     #[cold]

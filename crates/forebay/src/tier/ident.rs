@@ -1,21 +1,20 @@
 //! A key as the tiers hold it: its name, and one spelling to load it by.
 
-use smallvec::SmallVec;
+use triomphe::ThinArc;
 
-use crate::Error;
+use crate::{Error, NameBuffer};
 
+const SHORT: usize = 14;
 /// In place of the name's length: the name is the spelling.
 const SAME: u16 = u16::MAX;
 
-/// The name's length, the name and the spelling, in one small buffer because every entry has one.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Ident(SmallVec<[u8; 16]>);
-
-/// The derived one copies byte by byte.
-impl Clone for Ident {
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(&self.0))
-    }
+/// It takes 16 bytes, because every entry has one, and a copy of it allocates nothing.
+#[derive(Clone)]
+pub(crate) enum Ident {
+    /// A short spelling that is its own name.
+    Short { length: u8, bytes: [u8; SHORT] },
+    /// The name's length, the name and the spelling.
+    Long(ThinArc<(), u8>),
 }
 
 impl Ident {
@@ -25,19 +24,26 @@ impl Ident {
             Ok(length) if length != SAME => (length, spelling),
             _ => return Err(Error::invalid("the key is too long under its collation")),
         };
-        let mut bytes = SmallVec::from_elem(0, 2 + name.len() + rest.len());
-        bytes[..2].copy_from_slice(&length.to_be_bytes());
-        bytes[2..2 + name.len()].copy_from_slice(name);
-        bytes[2 + name.len()..].copy_from_slice(rest.as_bytes());
-        Ok(Self(bytes))
+        if length == SAME && name.len() <= SHORT {
+            let mut bytes = [0; SHORT];
+            bytes[..name.len()].copy_from_slice(name);
+            return Ok(Self::Short { length: name.len() as u8, bytes });
+        }
+        let mut bytes = NameBuffer::new();
+        [&length.to_ne_bytes(), name, rest.as_bytes()].iter().for_each(|part| bytes.extend_from_slice(part));
+        Ok(Self::Long(ThinArc::from_header_and_slice((), &bytes)))
     }
 
+    /// The name, and the spelling if it differs.
     #[inline]
-    fn split(&self) -> (&[u8], &[u8]) {
-        let (length, rest) = self.0.split_at(2);
-        match u16::from_be_bytes([length[0], length[1]]) {
-            SAME => (rest, rest),
-            length => rest.split_at(length.into()),
+    fn split(&self) -> (&[u8], Option<&[u8]>) {
+        let (length, rest) = match self {
+            Self::Short { length, bytes } => return (&bytes[..usize::from(*length)], None),
+            Self::Long(bytes) => bytes.slice.split_at(2),
+        };
+        match u16::from_ne_bytes([length[0], length[1]]) {
+            SAME => (rest, None),
+            length => (&rest[..length.into()], Some(&rest[length.into()..])),
         }
     }
 
@@ -46,11 +52,21 @@ impl Ident {
         self.split().0
     }
 
+    /// Whether the spelling is the name.
+    #[inline]
+    pub(crate) fn is_as_spelled(&self) -> bool {
+        self.split().1.is_none()
+    }
+
     pub(crate) fn spelling(&self) -> &str {
-        str::from_utf8(self.split().1).expect("it was made from a str")
+        let (name, spelling) = self.split();
+        str::from_utf8(spelling.unwrap_or(name)).expect("it was made from a str")
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        if self.0.spilled() { self.0.capacity() } else { 0 }
+        match self {
+            Self::Short { .. } => 0,
+            Self::Long(bytes) => (16 + bytes.slice.len()).next_multiple_of(16),
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::clock::{Millis, NEVER};
 use crate::origin::breaker::LastChange;
 use crate::origin::filter::Filter;
 use crate::unique::unique;
-use crate::{Change, Name, Naming};
+use crate::{Change, Error, MAX_KEY_BYTES, Name, NameBuffer, Named, Naming};
 
 pub(crate) struct Local {
     pub(crate) name: String,
@@ -73,6 +73,23 @@ impl Local {
             epoch: Mutex::new(None),
             proved: NEVER.into(),
         }
+    }
+
+    /// The key's name, which may be put in `buffer`, unless only the origin can tell it.
+    pub(crate) fn name_of<'a>(
+        &self,
+        spelling: &'a str,
+        buffer: &'a mut NameBuffer,
+    ) -> Result<Option<&'a [u8]>, Error> {
+        if spelling.len() > MAX_KEY_BYTES {
+            return Err(Error::invalid(format!("the key is longer than the limit of {MAX_KEY_BYTES} bytes")));
+        }
+        let Some(naming) = &self.naming else { return Ok(Some(spelling.as_bytes())) };
+        Ok(match naming.name(spelling, buffer)? {
+            Named::AsSpelled => Some(spelling.as_bytes()),
+            Named::Written => Some(buffer),
+            Named::Unknown => None,
+        })
     }
 
     pub(crate) fn redis_key(&self, name: &[u8]) -> Vec<u8> {

@@ -4,69 +4,30 @@
 //! An entry is keyed by a generation, which is unique to a cache and replaced when it is cleared: that makes
 //! `clear` O(1), and a load that began before it can only store an entry that nobody will look for.
 
+mod entry;
+mod eviction;
+
 use std::collections::hash_map;
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use papaya::{Equivalent, Guard, HashSet};
+use papaya::{Guard, HashSet, LocalGuard};
 use parking_lot::Mutex;
 
-use super::Value;
-pub(crate) use super::eviction::Handle;
-use super::eviction::{Ghosts, MAIN, MISSING, Order, PROBATION};
+use self::entry::Lookup;
+pub(crate) use self::entry::{Cached, Entry};
+pub(crate) use self::eviction::Handle;
+use self::eviction::{Ghosts, MAIN, MISSING, Order, PROBATION};
 use super::ident::Ident;
 use crate::clock::{self, Millis};
 
 /// What an entry costs beyond its key and value: itself, its slots in the map and the queue, its `Arc`.
 const OVERHEAD: usize = size_of::<Entry>() + 48;
-/// An entry survives this many passes of the main queue without being read.
-const MAX_READS: u8 = 3;
 /// Freed memory is reclaimed in batches, which is too slow for an entry of this size.
 const LARGE: u32 = 64 << 10;
-
-/// What memory holds for a key.
-#[derive(Clone)]
-pub(crate) struct Cached {
-    /// `None` is "missing".
-    pub(crate) value: Option<Value>,
-    /// The value was current at this time, or later.
-    pub(crate) as_of: Millis,
-    pub(crate) expires: Millis,
-}
-
-pub(crate) struct Entry {
-    pub(crate) ident: Ident,
-    pub(crate) cached: Cached,
-    pub(crate) handle: Handle,
-    generation: u32,
-    weight: u32,
-    reads: AtomicU8,
-    queue: AtomicU8,
-    due: AtomicBool,
-}
-
-impl Entry {
-    /// Whether it has been noted for reloading.
-    pub(crate) fn is_due(&self) -> bool {
-        self.due.load(Relaxed)
-    }
-
-    pub(crate) fn set_due(&self) {
-        self.due.store(true, Relaxed);
-    }
-
-    /// Writes only until the counter is full, so that the readers of a hot entry do not share a written line.
-    #[inline]
-    pub(crate) fn touch(&self) {
-        let reads = self.reads.load(Relaxed);
-        if reads < MAX_READS {
-            self.reads.store(reads + 1, Relaxed);
-        }
-    }
-}
 
 pub(crate) struct Memory {
     pub(crate) budget: u64,
@@ -76,6 +37,19 @@ pub(crate) struct Memory {
     /// Whether there is so little room that a new entry pushes out another.
     full: AtomicBool,
     books: CachePadded<Mutex<Books>>,
+}
+
+/// Keeps the entries that it finds from being freed, so it must be brief.
+pub(crate) struct View<'a> {
+    memory: &'a Memory,
+    guard: LocalGuard<'a>,
+}
+
+impl View<'_> {
+    #[inline]
+    pub(crate) fn get(&self, generation: u32, name: &[u8]) -> Option<&Entry> {
+        self.memory.map.get(&self.memory.lookup(generation, name), &self.guard)
+    }
 }
 
 struct Books {
@@ -124,13 +98,17 @@ impl Memory {
     }
 
     #[inline]
+    pub(crate) fn view(&self) -> View<'_> {
+        View { memory: self, guard: self.map.guard() }
+    }
+
     pub(crate) fn get<R>(
         &self,
         generation: u32,
         name: &[u8],
         look: impl FnOnce(&Entry) -> Option<R>,
     ) -> Option<R> {
-        self.map.get(&self.lookup(generation, name), &self.map.guard()).and_then(look)
+        self.view().get(generation, name).and_then(look)
     }
 
     /// The key of the entry that `handle` was taken from, if it is still here and of this generation.
@@ -150,16 +128,18 @@ impl Memory {
         }
         let (lookup, guard) = (self.lookup(generation, ident.name()), self.map.guard());
         let mut books = self.books.lock();
-        let reads = self.map.get(&lookup, &guard).map_or(0, |old| {
+        let entry =
+            Entry::new(generation, ident.clone(), cached, books.order.new_handle(lookup.hash), weight);
+        if let Some(old) = self.map.get(&lookup, &guard) {
             self.release(&mut books.order, old, &guard);
-            old.reads.load(Relaxed)
-        });
-        let (handle, queue) =
-            books.order.place(lookup.hash, cached.value.is_none(), self.ghosts.has(lookup.hash));
+            entry.reads.store(old.reads.load(Relaxed), Relaxed);
+        }
+        if self.ghosts.has(lookup.hash) {
+            entry.promote();
+        }
         self.ghosts.fit(books.order.entries());
-        books.order.enter(queue, handle, weight);
-        let (ident, reads, queue, due) = (ident.clone(), reads.into(), queue.into(), false.into());
-        self.map.insert(Entry { ident, cached, handle, generation, weight, reads, queue, due }, &guard);
+        books.order.enter(entry.queue(), entry.handle, weight);
+        self.map.insert(entry, &guard);
         while let Some(queue) = books.order.crowded(self.budget) {
             self.evict(&mut books, queue, &guard);
         }
@@ -202,7 +182,7 @@ impl Memory {
 
     /// Takes an entry out of the accounts while its handle is still queued.
     fn release(&self, order: &mut Order, entry: &Entry, guard: &impl Guard) {
-        let queue = entry.queue.load(Relaxed);
+        let queue = entry.queue();
         order.leave(queue, entry.weight);
         self.ghosts.add(entry.handle.hash);
         // A queue that is never crowded would otherwise keep such handles for ever.
@@ -218,14 +198,14 @@ impl Memory {
     /// Evicts the oldest entry of a queue, or gives it another round if it was read.
     fn evict(&self, books: &mut Books, queue: u8, guard: &impl Guard) {
         let handle = books.order.queue(queue).handles.pop_front().expect("a crowded queue has entries");
-        let Some(entry) = self.map.get(&handle, guard) else { return };
+        // Tickets repeat, so an old handle can match a later entry, which may be in another queue.
+        let Some(entry) = self.map.get(&handle, guard).filter(|entry| entry.queue() == queue) else { return };
         books.order.leave(queue, entry.weight);
         let reads = entry.reads.load(Relaxed);
         if reads > 0 && books.live.contains_key(&entry.generation) {
-            let (next, reads) = if queue == PROBATION { (MAIN, 0) } else { (queue, reads - 1) };
-            entry.reads.store(reads, Relaxed);
-            entry.queue.store(next, Relaxed);
-            books.order.enter(next, handle, entry.weight);
+            entry.reads.store(if queue == PROBATION { 0 } else { reads - 1 }, Relaxed);
+            entry.promote();
+            books.order.enter(entry.queue(), handle, entry.weight);
         } else {
             if queue == PROBATION {
                 self.ghosts.add(handle.hash);
@@ -262,67 +242,6 @@ impl Memory {
         (books.order.bytes(), books.order.entries() as u64)
     }
 }
-
-/// An entry is found by key or by handle. Both know its hash, so that is all that the map hashes.
-struct Lookup<'a> {
-    hash: u32,
-    generation: u32,
-    name: &'a [u8],
-}
-
-impl Hash for Lookup<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u32(self.hash);
-    }
-}
-
-impl Equivalent<Entry> for Lookup<'_> {
-    #[inline]
-    fn equivalent(&self, entry: &Entry) -> bool {
-        self.generation == entry.generation && same_bytes(self.name, entry.ident.name())
-    }
-}
-
-/// Most names are so short that a call to `memcmp` would cost more than the comparison.
-#[inline]
-fn same_bytes(one: &[u8], other: &[u8]) -> bool {
-    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
-        (bytes.first_chunk(), bytes.last_chunk())
-    }
-    one.len() == other.len()
-        && match one.len() {
-            4..=8 => ends::<4>(one) == ends::<4>(other),
-            9..=16 => ends::<8>(one) == ends::<8>(other),
-            _ => one == other,
-        }
-}
-
-impl Hash for Handle {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u32(self.hash);
-    }
-}
-
-impl Equivalent<Entry> for Handle {
-    fn equivalent(&self, entry: &Entry) -> bool {
-        *self == entry.handle
-    }
-}
-
-impl Hash for Entry {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.handle.hash(state);
-    }
-}
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        self.generation == other.generation && self.ident.name() == other.ident.name()
-    }
-}
-
-impl Eq for Entry {}
 
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,6 @@
 //! Where entries are kept: this node's memory, and Redis with its leases and its log.
 
 pub(crate) mod entry;
-mod eviction;
 pub(crate) mod flight;
 pub(crate) mod ident;
 pub(crate) mod local;

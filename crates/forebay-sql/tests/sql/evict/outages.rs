@@ -57,7 +57,7 @@ async fn an_outage_of_the_applications_redis_loses_nothing_and_holds_up_no_cache
     eventually("the new row, from memory", || async {
         let answer = cache.read(&1).await.unwrap();
         let followed = app.forebay.stats().caches[0].in_step && answer.from == Tier::Memory;
-        followed && answer.value.unwrap().bytes() == r#"{"team":8}"#
+        followed && answer.value.unwrap().to_string() == r#"{"team":8}"#
     })
     .await;
 

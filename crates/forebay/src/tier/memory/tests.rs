@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
+use super::entry::same_bytes;
 use super::*;
+use crate::tier::Value;
 
 fn put(memory: &Memory, generation: u32, key: u32, value: Option<u32>, size: usize) {
     let (key, value) = (key.to_string(), value.map(|value| Arc::new(value) as Value));
@@ -91,4 +93,21 @@ fn sweeping_frees_a_retired_generation_and_no_other() {
     memory.retire(old);
     (0..100).for_each(|_| memory.sweep(256));
     assert_eq!(memory.usage().1, 100);
+}
+
+#[test]
+fn a_repeated_ticket_leaves_the_accounts_right() {
+    let memory = Memory::new(100_000);
+    let generation = memory.new_generation(0);
+    put(&memory, generation, 1, Some(1), 100);
+    for _ in 1..u16::MAX {
+        memory.books.lock().order.new_handle(0);
+    }
+    // Its old handle is on probation, and matches the entry that returns to the main queue.
+    put(&memory, generation, 1, Some(2), 5000);
+    let oldest = [PROBATION, MAIN].map(|queue| memory.books.lock().order.queue(queue).handles[0]);
+    assert!(oldest[0] == oldest[1]);
+    (2..1000).for_each(|key| put(&memory, generation, key, Some(key), 100));
+    assert_eq!(get(&memory, generation, 1), Some(Some(2)));
+    assert_eq!(memory.usage().0, memory.map.pin().iter().map(|entry| u64::from(entry.weight)).sum::<u64>());
 }

@@ -7,22 +7,23 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-/// Finds one entry without a copy of its key.
+/// Finds one entry without a copy of its key. It is packed because each entry has two.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C, packed(2))]
 pub(crate) struct Handle {
     pub(super) hash: u32,
-    /// Tells the entry from others with its hash, and from later ones with its key. Never 0.
-    pub(super) ticket: u32,
+    /// Tells the entry from nearly all others with its hash, and from later ones with its key. Never 0.
+    pub(super) ticket: u16,
 }
 
 impl Handle {
     #[inline]
     pub(crate) fn to_bits(self) -> u64 {
-        u64::from(self.hash) << 32 | u64::from(self.ticket)
+        u64::from(self.ticket) << 32 | u64::from(self.hash)
     }
 
     pub(crate) fn from_bits(bits: u64) -> Option<Self> {
-        (bits != 0).then_some(Self { hash: (bits >> 32) as u32, ticket: bits as u32 })
+        (bits != 0).then_some(Self { hash: bits as u32, ticket: (bits >> 32) as u16 })
     }
 }
 
@@ -73,7 +74,7 @@ pub(super) struct Queue {
 
 pub(super) struct Order {
     queues: [Queue; 3],
-    ticket: u32,
+    ticket: u16,
 }
 
 impl Order {
@@ -93,15 +94,9 @@ impl Order {
         self.queues.iter().map(|queue| queue.entries).sum()
     }
 
-    /// The handle and the queue for a new entry.
-    pub(super) fn place(&mut self, hash: u32, missing: bool, returning: bool) -> (Handle, u8) {
+    pub(super) fn new_handle(&mut self, hash: u32) -> Handle {
         self.ticket = self.ticket.checked_add(1).unwrap_or(1);
-        let queue = match (missing, returning) {
-            (true, _) => MISSING,
-            (false, true) => MAIN,
-            (false, false) => PROBATION,
-        };
-        (Handle { hash, ticket: self.ticket }, queue)
+        Handle { hash, ticket: self.ticket }
     }
 
     pub(super) fn enter(&mut self, queue: u8, handle: Handle, weight: u32) {
