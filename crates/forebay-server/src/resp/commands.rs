@@ -3,40 +3,13 @@
 use std::ops::RangeInclusive;
 
 use forebay::Error;
-use futures_util::future::BoxFuture;
 
 use super::parser::Words;
-use super::reads::{self, Load};
+use super::session::{Outcome, Reply, Session, Step};
 use super::writer::{Failure, Writer};
-use super::{handshake, hash, writes};
+use super::{columns, handshake, reads, writes};
 use crate::access::{Access, READ_TOKEN_ONLY};
-use crate::service::{Service, excerpt, invalidate_many};
-
-/// What one connection has said of itself.
-pub(super) struct Session<'s> {
-    pub(super) service: &'s Service,
-    pub(super) access: Access,
-    pub(super) id: u64,
-    pub(super) name: Option<Vec<u8>>,
-}
-
-/// What is left to do after a command has run as far as it can without waiting.
-pub(super) enum Step<'s> {
-    Done,
-    /// Its reply has gaps, for rows that are not in memory.
-    Load(Load<'s>),
-    /// It has not begun.
-    Barrier(BoxFuture<'s, Result<Reply, Error>>),
-    Close,
-}
-
-pub(super) enum Reply {
-    Ok,
-    Integer(i128),
-    Nil,
-}
-
-pub(super) type Outcome<'s> = Result<Step<'s>, Failure>;
+use crate::service::{excerpt, invalidate_many};
 
 struct Command {
     name: &'static str,
@@ -58,13 +31,13 @@ static COMMANDS: &[Command] = &[
     command("GET", 1..=1, Access::Read, reads::get),
     command("MGET", 1..=ANY, Access::Read, reads::mget),
     command("EXISTS", 1..=ANY, Access::Read, reads::exists),
-    command("HGET", 2..=2, Access::Read, hash::hget),
-    command("HMGET", 2..=1 + hash::MAX_COLUMNS, Access::Read, hash::hmget),
-    command("HGETALL", 1..=1, Access::Read, hash::hgetall),
+    command("HGET", 2..=2, Access::Read, reads::hget),
+    command("HMGET", 2..=1 + columns::MAX_COLUMNS, Access::Read, reads::hmget),
+    command("HGETALL", 1..=1, Access::Read, reads::hgetall),
     command("DEL", 1..=ANY, Access::Write, invalidate),
     command("UNLINK", 1..=ANY, Access::Write, invalidate),
     command("SET", 2..=ANY, Access::Write, writes::set),
-    command("HSET", 3..=1 + 2 * hash::MAX_COLUMNS, Access::Write, writes::hset),
+    command("HSET", 3..=1 + 2 * columns::MAX_COLUMNS, Access::Write, writes::hset),
     command("HINCRBY", 3..=3, Access::Write, writes::hincrby),
     command("FB.DELETE", 1..=1, Access::Write, writes::delete),
     command("FB.CLEAR", 1..=1, Access::Write, clear),
@@ -82,10 +55,6 @@ static COMMANDS: &[Command] = &[
 ];
 
 impl<'s> Session<'s> {
-    pub(super) fn new(service: &'s Service, id: u64) -> Self {
-        Self { service, access: service.tokens.anonymous(), id, name: None }
-    }
-
     /// Runs a request. If it fails, the error replaces whatever part of its reply was written.
     pub(super) fn execute(&mut self, request: Words<'_>, out: &mut Writer) -> Step<'s> {
         let start = out.bytes.len();

@@ -1,7 +1,7 @@
 //! The commands that stock clients send on their own, to set up and check a connection.
 
-use super::commands::{Outcome, Session, Step};
 use super::parser::Words;
+use super::session::{Outcome, Session, Step};
 use super::writer::{Failure, Writer};
 use crate::access::Access;
 use crate::service::excerpt;

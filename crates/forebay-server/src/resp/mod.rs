@@ -8,11 +8,13 @@
 //! - A large request or reply counts against `client_memory` until the output has been sent. One that does not fit is
 //!   answered with an error, before it has changed anything.
 
+mod columns;
 mod commands;
+mod gaps;
 mod handshake;
-mod hash;
 mod parser;
 mod reads;
+mod session;
 mod socket;
 mod writer;
 mod writes;
@@ -27,9 +29,9 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::commands::{Reply, Session, Step};
+use self::gaps::Waiting;
 use self::parser::{Limits, Parser};
-use self::reads::Waiting;
+use self::session::{Reply, Session, Step};
 use self::socket::{Received, Socket};
 use self::writer::{Failure, Writer};
 use crate::access::Access;

@@ -2,9 +2,9 @@
 
 use forebay::{Error, Write};
 
-use super::commands::{Outcome, Reply, Session, Step};
-use super::hash;
+use super::columns;
 use super::parser::Words;
+use super::session::{Outcome, Reply, Session, Step};
 use super::writer::{Failure, Writer};
 use crate::service::{Served, document, excerpt};
 
@@ -53,7 +53,7 @@ pub(super) fn hincrby<'s>(session: &mut Session<'s>, arguments: Words<'_>, _: &m
         let sum =
             match service.write(cache, &key, Write::Increment(vec![(column.clone(), amount)])).await?.counter
             {
-                None => cache.written_row(&key).await.and_then(|row| hash::integer(&row, &column)),
+                None => cache.written_row(&key).await.and_then(|row| columns::integer(&row, &column)),
                 known => known,
             };
         Ok(sum.map_or(Reply::Nil, Reply::Integer))

@@ -1,6 +1,7 @@
 //! Operations on many keys, which may be of different caches.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use forebay::{Answer, Error};
@@ -18,12 +19,13 @@ pub(crate) const KEYS_AT_ONCE: usize = 1024;
 const MAX_REPLY_BYTES: usize = 128 << 20;
 
 impl Service {
-    /// Shows `look` the cache and key of each `cache:key`, and what memory has for it. It stops at a bad key.
+    /// Shows `look` the cache and key of each `cache:key`, and what memory has for it. It stops at a bad key,
+    /// and when `look` breaks.
     #[inline]
     pub(crate) fn peek_many<'s, 'k>(
         &'s self,
         mut texts: impl Iterator<Item = &'k [u8]>,
-        mut look: impl FnMut(&'s Served, &'k str, Option<Option<&Json>>),
+        mut look: impl FnMut(&'s Served, &'k str, Option<Option<&Json>>) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let mut next = texts.next();
         while let Some(text) = next {
@@ -34,9 +36,10 @@ impl Service {
                 next = texts.next();
                 str::from_utf8(next?.strip_prefix(prefix)?).ok().filter(|_| !served.keyless)
             });
-            served
-                .cache
-                .peek_many(std::iter::once(key).chain(alike).fuse(), |key, row| look(served, key, row));
+            let keys = std::iter::once(key).chain(alike).fuse();
+            if served.cache.peek_many(keys, |key, row| look(served, key, row)).is_break() {
+                break;
+            }
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ pub(super) struct Hits<'a> {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn hits(&self) -> Hits<'_> {
         let (at, local) = (self.core.moment(), &*self.core.local);
         Hits { engine: self, at, generation: local.generation(), memory: local.memory.view() }
@@ -24,14 +24,23 @@ impl Engine {
 
 impl Hits<'_> {
     /// The key's value or its absence, if memory can answer for it. Counts the read if so.
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, spelling: &str) -> Option<Option<&Value>> {
-        let core = &*self.engine.core;
+        self.serve(self.find(spelling)?)
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, spelling: &str) -> Option<&Entry> {
         // An entry of this generation that was stored as it is spelled shows what the naming would say.
-        let entry = match self.memory.get(self.generation, spelling.as_bytes()) {
-            Some(entry) if entry.ident.is_as_spelled() => entry,
-            _ => self.by_name(spelling)?,
-        };
+        match self.memory.get(self.generation, spelling.as_bytes()) {
+            Some(entry) if entry.ident.is_as_spelled() => Some(entry),
+            _ => self.by_name(spelling),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn serve<'e>(&self, entry: &'e Entry) -> Option<Option<&'e Value>> {
+        let core = &*self.engine.core;
         let left = entry.cached.expires - self.at.now;
         if left <= 0 || !core.policy.is_current(&entry.cached, self.at) {
             return None;

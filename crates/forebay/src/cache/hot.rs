@@ -1,23 +1,15 @@
-//! Keeps readers from waiting for the keys that they read most.
-//!
-//! An entry that is read shortly before it expires is reloaded ahead, together with the others that are. That is what
-//! turns a mass expiry into a few statements. Pinned keys, named or found hottest, are kept warm whether read or not.
-
-use std::time::Duration;
+//! Which keys to keep warm: the named, the hottest, and those that were read shortly before their expiry.
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::engine::Engine;
-use crate::clock::Millis;
 use crate::tier::memory::{Entry, Handle};
 
 /// Scores lose this share at each sample, so a key cools within a minute or so of other traffic.
 const COOLING: f32 = 0.02;
 /// The most keys of each kind that are reloaded at one turn. A turn reloads a key once, however often it was
 /// invalidated.
-const RELOADS_A_TURN: usize = 2048;
-const TURN: Millis = 250;
+pub(super) const RELOADS_A_TURN: usize = 2048;
 
 pub(super) struct Hot {
     /// How many of the hottest keys are pinned.
@@ -55,7 +47,17 @@ impl Hot {
         self.scores.lock().iter().take(count).map(|(spelling, _)| spelling.clone()).collect()
     }
 
-    fn record(&self, hits: Vec<String>) {
+    pub(super) fn pinned(&self) -> Vec<String> {
+        let mut pinned = self.hottest(self.pinned_hottest);
+        pinned.extend_from_slice(&self.named.lock());
+        pinned
+    }
+
+    pub(super) fn take_due(&self) -> Vec<Handle> {
+        self.due.lock().drain(..).collect()
+    }
+
+    pub(super) fn record(&self, hits: Vec<String>) {
         if hits.is_empty() {
             return;
         }
@@ -66,46 +68,5 @@ impl Hot {
         ranked.extend(scores);
         ranked.sort_unstable_by(|one, other| other.1.total_cmp(&one.1));
         ranked.truncate(4 * self.pinned_hottest + 256);
-    }
-}
-
-impl Engine {
-    /// Never ends.
-    pub(super) async fn tend_hot_keys(&self) {
-        let core = &*self.core;
-        loop {
-            core.local.flights.abandon_older_than(core.longest_flight(), crate::clock::now());
-            let hits = core
-                .counters
-                .take_recent()
-                .filter_map(|handle| core.local.memory.ident(core.local.generation(), handle));
-            self.hot.record(hits.map(|ident| ident.spelling().to_owned()).collect());
-            let mut pinned = self.hot.hottest(self.hot.pinned_hottest);
-            pinned.extend_from_slice(&self.hot.named.lock());
-            self.refresh_ahead(&pinned).await;
-            let pause = if pinned.is_empty() { TURN } else { (core.policy.ahead / 3).clamp(10, TURN) };
-            tokio::time::sleep(Duration::from_millis(pause as u64)).await;
-        }
-    }
-
-    /// Reloads the entries that are due, and the pinned keys that are gone or about to expire.
-    async fn refresh_ahead(&self, pinned: &[String]) {
-        let (core, ahead) = (&*self.core, self.core.policy.ahead);
-        let generation = core.local.generation();
-        let idents = self.names.identify_all(pinned).await;
-        let at = core.moment();
-        let is_warm = |name: &[u8]| {
-            core.local.memory.get(generation, name, |entry| {
-                entry.touch();
-                (entry.cached.expires > at.now + ahead && core.policy.is_current(&entry.cached, at))
-                    .then_some(())
-            })
-        };
-        let due: Vec<Handle> = self.hot.due.lock().drain(..).collect();
-        let _together = self.loader.hold();
-        let due = due.into_iter().filter_map(|handle| core.local.memory.ident(generation, handle));
-        due.for_each(|ident| self.refresh(generation, &ident, ahead));
-        let cold = idents.iter().flatten().filter(|ident| is_warm(ident.name()).is_none());
-        cold.take(RELOADS_A_TURN).for_each(|ident| self.refresh(generation, ident, ahead));
     }
 }

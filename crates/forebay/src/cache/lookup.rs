@@ -89,12 +89,13 @@ impl Looking {
     async fn answer(&self, access: Access<'_>, mut batch: Vec<Lookup>) -> Result<usize, Error> {
         let (Access { link, generation, era, at }, core) = (access, &*self.0);
         // A crowd for one key costs Redis only its first batches: the rest go back and find it in memory.
-        let has_arrived = |name: &[u8]| {
-            core.local
-                .memory
-                .get(generation, name, |entry| core.policy.may_serve(&entry.cached, at).then_some(()))
-        };
-        batch.retain(|lookup| lookup.generation == generation && has_arrived(lookup.ident.name()).is_none());
+        {
+            let memory = core.local.memory.view();
+            let has_arrived = |name: &[u8]| {
+                memory.get(generation, name).is_some_and(|entry| core.policy.may_serve(&entry.cached, at))
+            };
+            batch.retain(|lookup| lookup.generation == generation && !has_arrived(lookup.ident.name()));
+        }
         let keys: Vec<_> = batch.iter().map(|lookup| core.local.redis_key(lookup.ident.name())).collect();
         let entries = shared::get(&link.redis, &keys).await.inspect_err(|_| link.suspect())?;
         let usable = |(bytes, primary): (Vec<u8>, Primary)| {

@@ -22,6 +22,7 @@ mod pending;
 mod policy;
 mod put;
 mod read;
+mod refresh;
 mod shape;
 mod source;
 pub(crate) mod typed;

@@ -24,11 +24,21 @@ impl Names {
         self.0.hold()
     }
 
+    #[inline]
     pub(super) async fn identify(&self, spelling: &str) -> Result<Ident, Error> {
-        let core = &self.0.work().0;
-        if let Some(name) = core.local.name_of(spelling, &mut NameBuffer::new())? {
-            return Ident::new(name, spelling);
+        match self.known(spelling).transpose() {
+            Some(ident) => ident,
+            None => Box::pin(self.ask(spelling)).await,
         }
+    }
+
+    fn known(&self, spelling: &str) -> Result<Option<Ident>, Error> {
+        let (local, mut buffer) = (&self.0.work().0.local, NameBuffer::new());
+        local.name_of(spelling, &mut buffer)?.map(|name| Ident::new(name, spelling)).transpose()
+    }
+
+    async fn ask(&self, spelling: &str) -> Result<Ident, Error> {
+        let core = &self.0.work().0;
         let (answer, name) = oneshot::channel();
         self.0.push((spelling.to_owned(), answer)).map_err(|_| core.admission.shed())?;
         let name = name.await.map_err(|_| Error::origin("the origin did not name the key"))??;

@@ -82,21 +82,17 @@ impl Engine {
         together(join_all(rest), hold).await
     }
 
-    async fn seek(&self, spelling: &str) -> Result<Sought, Error> {
-        Ok(Sought { generation: self.core.local.generation(), ident: self.names.identify(spelling).await? })
-    }
-
     /// Memory, filter, Redis.
     async fn find(&self, spelling: &str, at: Moment) -> Result<Found, Error> {
-        let key = self.seek(spelling).await?;
-        let (generation, ident) = (key.generation, &key.ident);
-        let near = self.in_memory(generation, ident, at).or_else(|| self.filtered(generation, ident, at));
+        let generation = self.core.local.generation();
+        let ident = self.names.identify(spelling).await?;
+        let near = self.in_memory(generation, &ident, at).or_else(|| self.filtered(generation, &ident, at));
         if let Some(answer) = near {
             return Ok(Found::Answer(answer));
         }
-        Ok(match self.lookups.get(generation, ident).await {
-            Some(cached) => Found::Answer(self.answer(generation, ident, cached, (Tier::Redis, at))),
-            None => Found::Nothing(key),
+        Ok(match self.lookups.get(generation, &ident).await {
+            Some(cached) => Found::Answer(self.answer(generation, &ident, cached, (Tier::Redis, at))),
+            None => Found::Nothing(Sought { generation, ident }),
         })
     }
 
@@ -110,10 +106,11 @@ impl Engine {
         loader.take_if(|_| self.behind().is_some());
         let borrowed = loader.is_some();
         loop {
-            if key.generation != core.local.generation() {
-                key = self.seek(key.ident.spelling()).await?;
+            let generation = core.local.generation();
+            if generation != key.generation {
+                key = Sought { generation, ident: self.names.identify(key.ident.spelling()).await? };
             }
-            let (generation, ident) = (key.generation, &key.ident);
+            let ident = &key.ident;
             let (flight, role) = core.local.flights.join(generation, ident);
             match role {
                 Role::Wait => {}

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -49,13 +50,15 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         self.engine.hits().get(key.spell(&mut Spelling::default())).map(|value| look(value.map(typed)))
     }
 
-    /// As [`peek`](Self::peek) for each key in turn, and quicker. `look` gets `None` where memory cannot answer.
+    /// As [`peek`](Self::peek) for each key in turn, until `look` breaks, and quicker. `look` gets `None` where memory
+    /// cannot answer.
     #[inline]
     pub fn peek_many<'a, Q>(
         &self,
         keys: impl IntoIterator<Item = &'a Q>,
-        mut look: impl FnMut(&'a Q, Option<Option<&V>>),
-    ) where
+        mut look: impl FnMut(&'a Q, Option<Option<&V>>) -> ControlFlow<()>,
+    ) -> ControlFlow<()>
+    where
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
@@ -65,10 +68,13 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         while keys.peek().is_some() {
             let (hits, mut found) = (self.engine.hits(), ArrayVec::<_, TOGETHER>::new());
             for key in keys.by_ref().take(TOGETHER) {
-                found.push((key, hits.get(key.spell(&mut Spelling::default()))));
+                found.push((key, hits.find(key.spell(&mut Spelling::default()))));
             }
-            found.iter().for_each(|(key, value)| look(key, value.map(|value| value.map(typed))));
+            for &(key, entry) in &found {
+                look(key, entry.and_then(|entry| hits.serve(entry)).map(|value| value.map(typed)))?;
+            }
         }
+        ControlFlow::Continue(())
     }
 
     /// What [`get`](Self::get) would give, if memory can answer for the key. It never waits or allocates.

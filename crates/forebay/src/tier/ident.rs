@@ -1,10 +1,12 @@
 //! A key as the tiers hold it: its name, and one spelling to load it by.
 
+use std::num::NonZeroU8;
+
 use triomphe::ThinArc;
 
 use crate::{Error, NameBuffer};
 
-const SHORT: usize = 14;
+const SHORT: usize = 15;
 /// In place of the name's length: the name is the spelling.
 const SAME: u16 = u16::MAX;
 
@@ -12,9 +14,17 @@ const SAME: u16 = u16::MAX;
 #[derive(Clone)]
 pub(crate) enum Ident {
     /// A short spelling that is its own name.
-    Short { length: u8, bytes: [u8; SHORT] },
+    Short(Short),
     /// The name's length, the name and the spelling.
     Long(ThinArc<(), u8>),
+}
+
+/// Aligned, so that it moves as two words. Its last byte is never 0, which leaves that value to mean `Long`.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub(crate) struct Short {
+    bytes: [u8; SHORT],
+    length_plus_one: NonZeroU8,
 }
 
 impl Ident {
@@ -27,7 +37,10 @@ impl Ident {
         if length == SAME && name.len() <= SHORT {
             let mut bytes = [0; SHORT];
             bytes[..name.len()].copy_from_slice(name);
-            return Ok(Self::Short { length: name.len() as u8, bytes });
+            return Ok(Self::Short(Short {
+                bytes,
+                length_plus_one: NonZeroU8::MIN.saturating_add(name.len() as u8),
+            }));
         }
         let mut bytes = NameBuffer::new();
         [&length.to_ne_bytes(), name, rest.as_bytes()].iter().for_each(|part| bytes.extend_from_slice(part));
@@ -38,7 +51,9 @@ impl Ident {
     #[inline]
     fn split(&self) -> (&[u8], Option<&[u8]>) {
         let (length, rest) = match self {
-            Self::Short { length, bytes } => return (&bytes[..usize::from(*length)], None),
+            Self::Short(short) => {
+                return (&short.bytes[..usize::from(short.length_plus_one.get() - 1)], None);
+            }
             Self::Long(bytes) => bytes.slice.split_at(2),
         };
         match u16::from_ne_bytes([length[0], length[1]]) {
@@ -65,7 +80,7 @@ impl Ident {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         match self {
-            Self::Short { .. } => 0,
+            Self::Short(_) => 0,
             Self::Long(bytes) => (16 + bytes.slice.len()).next_multiple_of(16),
         }
     }

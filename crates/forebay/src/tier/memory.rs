@@ -8,7 +8,7 @@ mod entry;
 mod eviction;
 
 use std::collections::hash_map;
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
@@ -17,8 +17,8 @@ use foldhash::fast::RandomState;
 use papaya::{Guard, HashSet, LocalGuard};
 use parking_lot::Mutex;
 
-use self::entry::Lookup;
 pub(crate) use self::entry::{Cached, Entry};
+use self::entry::{Lookup, Spread};
 pub(crate) use self::eviction::Handle;
 use self::eviction::{Ghosts, MAIN, MISSING, Order, PROBATION};
 use super::ident::Ident;
@@ -31,7 +31,7 @@ const LARGE: u32 = 64 << 10;
 
 pub(crate) struct Memory {
     pub(crate) budget: u64,
-    map: HashSet<Entry, RandomState>,
+    map: HashSet<Entry, BuildHasherDefault<Spread>>,
     hasher: RandomState,
     ghosts: Ghosts,
     /// Whether there is so little room that a new entry pushes out another.
@@ -46,7 +46,7 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, generation: u32, name: &[u8]) -> Option<&Entry> {
         self.memory.map.get(&self.memory.lookup(generation, name), &self.guard)
     }

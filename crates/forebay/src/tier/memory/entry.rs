@@ -82,6 +82,26 @@ pub(super) struct Lookup<'a> {
     pub(super) name: &'a [u8],
 }
 
+/// Puts that hash at both ends of 64 bits: the map takes its place from one, and its tag from the other.
+#[derive(Default)]
+pub(super) struct Spread(u64);
+
+impl Hasher for Spread {
+    #[inline]
+    fn write_u32(&mut self, hash: u32) {
+        self.0 = u64::from(hash) << 32 | u64::from(hash);
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("the map hashes only a u32")
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 impl Hash for Lookup<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {

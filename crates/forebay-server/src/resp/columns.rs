@@ -8,9 +8,6 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::commands::{Outcome, Session, Step};
-use super::parser::Words;
-use super::reads::{Form, load};
 use super::writer::{Failure, Writer};
 use crate::service::{check_reply_size, excerpt};
 
@@ -22,34 +19,6 @@ pub(super) enum Selection {
     One(Vec<u8>),
     Several(Vec<Vec<u8>>),
     All,
-}
-
-pub(super) fn hget<'s>(session: &mut Session<'s>, arguments: Words<'_>, out: &mut Writer) -> Outcome<'s> {
-    read(session, arguments, Selection::One(arguments.get(1).unwrap_or_default().to_vec()), out)
-}
-
-pub(super) fn hmget<'s>(session: &mut Session<'s>, arguments: Words<'_>, out: &mut Writer) -> Outcome<'s> {
-    read(session, arguments, Selection::Several(arguments.iter().skip(1).map(<[u8]>::to_vec).collect()), out)
-}
-
-pub(super) fn hgetall<'s>(session: &mut Session<'s>, arguments: Words<'_>, out: &mut Writer) -> Outcome<'s> {
-    read(session, arguments, Selection::All, out)
-}
-
-fn read<'s>(
-    session: &Session<'s>,
-    arguments: Words<'_>,
-    selection: Selection,
-    out: &mut Writer,
-) -> Outcome<'s> {
-    let (cache, key) = session.service.locate(arguments.get(0).unwrap_or_default())?;
-    if cache.holds_lists {
-        return Err(Failure::new("WRONGTYPE", format!("the cache {:?} holds lists: use GET", cache.name())));
-    }
-    match cache.peek(key, |row| selection.write(row, out)) {
-        Some(written) => written.map(|()| Step::Done),
-        None => Ok(load(out.bytes.len(), out, vec![(cache, key.to_owned())], Form::Columns(selection))),
-    }
 }
 
 impl Selection {
