@@ -200,3 +200,32 @@ async fn a_put_is_not_merged_across_a_delete_that_cascades() {
     posts.flush().await.unwrap();
     assert_eq!(get(&posts, "2").await, r#"{"parent":1,"views":null,"likes":null}"#);
 }
+
+/// As version 0.1 leaves them when a flusher dies after it has committed the first of two writes.
+#[tokio::test]
+async fn a_queue_and_a_watermark_of_format_1_open() {
+    let tables = format!(
+        "{} INSERT INTO post (id, views) VALUES (1, 5);
+         CREATE TABLE forebay_watermark_v1 (queue CHAR(16) PRIMARY KEY, watermark BIGINT NOT NULL);
+         INSERT INTO forebay_watermark_v1 VALUES ('0123456789abcdef', 2)",
+        posts_table("post")
+    );
+    let queue: [&[u8]; 3] = [
+        b"HSET blog:fb1:q:{post}:state format 1 primary 5f3a id 0123456789abcdef replicated 0 tail 2 bytes 134",
+        b"HSET blog:fb1:q:{post}:entries \
+          000000000001 0000000000010123456789abcdef01a2d4e81b80\x01\0\x011\x92\xa11\x81\xa9increment\x91\x92\xa5views\x05 \
+          000000000002 0000000000020123456789abcdef01a2d4e81b80\x01\0\x011\x92\xa11\x81\xa6update\xab{\"likes\":3}",
+        b"ZADD blog:fb1:q:{post}:index 0 \0\x011000000000001 0 \0\x011000000000002",
+    ];
+    for fixture in Fixture::both(&tables).await {
+        let redis = Redis::start();
+        for command in queue {
+            let words: Vec<_> = command.split(|byte| *byte == b' ').collect();
+            redis::Cmd::new().arg(words).exec(&mut redis.connect()).unwrap();
+        }
+        let (forebay, _posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
+        forebay.flush().await.unwrap();
+        let row = load(&fixture.table("post").unfollowed().await.unwrap(), &[1]).await.remove(0);
+        assert!(row.contains(r#""views":5,"likes":3"#), "{row}");
+    }
+}

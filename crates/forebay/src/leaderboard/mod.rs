@@ -11,8 +11,11 @@ use crate::redis::{Call, Family, Layout, Redis, Script, check_name};
 use crate::{Error, ErrorKind};
 use score::{checked, flipped};
 
-static WRITE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("write.lua")));
-static AROUND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("around.lua")));
+static WRITE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("format.lua"), include_str!("write.lua"))));
+static READ: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!("#!lua flags=no-writes\n", include_str!("format.lua"), include_str!("read.lua")))
+});
 
 /// The most members that one read returns, which keeps Redis's share of it to a few milliseconds.
 const MAX_PAGE: usize = 10_000;
@@ -82,7 +85,7 @@ impl Leaderboard {
 
     /// Removes every member, and the stored cap.
     pub async fn clear(&self) -> Result<(), Error> {
-        self.link()?.call(self.ranks(), |_| Call::command("UNLINK").with(&self.keys[..])).await.map(drop)
+        self.link()?.call(self.ranks(), |_| self.step(&WRITE, "clear")).await.map(drop)
     }
 
     /// The rank and score of `member`, or `None` if it is not ranked.
@@ -103,8 +106,8 @@ impl Leaderboard {
             return Ok(Vec::new());
         }
         let (first, last) = (offset as u64, offset as u64 + count as u64 - 1);
-        let range = |_| Call::command("ZRANGE").with(self.ranks()).with(first).with(last).with("WITHSCORES");
-        Ok(standings(first, redis.call(self.ranks(), range).await?.parse()?))
+        let range = |_| self.step(&READ, "page").with(first).with(last);
+        Ok(standings(redis.call(self.ranks(), range).await?.parse()?))
     }
 
     /// `member` with up to `reach` neighbours on each side, in rank order. Empty if it is not ranked.
@@ -112,14 +115,13 @@ impl Leaderboard {
         let redis = self.link()?;
         check_name("a member's name", member)?;
         check_page(reach.saturating_mul(2).saturating_add(1))?;
-        let around = |_| Call::script(&AROUND, 1).with(self.ranks()).with(member).with(reach);
-        let (first, members) = redis.call(self.ranks(), around).await?.parse()?;
-        Ok(standings(first, members))
+        let around = |_| self.step(&READ, "around").with(member).with(reach);
+        Ok(standings(redis.call(self.ranks(), around).await?.parse()?))
     }
 
     /// How many members are ranked.
     pub async fn len(&self) -> Result<u64, Error> {
-        self.link()?.call(self.ranks(), |_| Call::command("ZCARD").with(self.ranks())).await?.parse()
+        self.link()?.call(self.ranks(), |_| self.step(&READ, "count")).await?.parse()
     }
 
     /// Whether no member is ranked.
@@ -131,14 +133,7 @@ impl Leaderboard {
     async fn write(&self, step: &str, member: &str, score: f64) -> Result<(Scored, bool), Error> {
         let redis = self.link()?;
         check_name("a member's name", member)?;
-        let write = |_| {
-            Call::script(&WRITE, 3)
-                .with(&self.keys[..])
-                .with(step)
-                .with(member)
-                .with(flipped(score))
-                .with(self.cap)
-        };
+        let write = |_| self.step(&WRITE, step).with(member).with(flipped(score)).with(self.cap);
         let (outcome, stored, index): (String, f64, i64) = redis.call(self.ranks(), write).await?.parse()?;
         let name = &self.name;
         match outcome.as_str() {
@@ -158,6 +153,10 @@ impl Leaderboard {
                 Ok((Scored { score: flipped(stored), rank }, outcome == "old"))
             }
         }
+    }
+
+    fn step(&self, script: &'static Script, step: &str) -> Call {
+        Call::script(script, self.keys.len()).with(&self.keys[..]).with(step)
     }
 
     fn ranks(&self) -> &[u8] {
@@ -189,7 +188,7 @@ fn check_page(count: usize) -> Result<(), Error> {
     Ok(())
 }
 
-fn standings(first: u64, members: Vec<(String, f64)>) -> Vec<Standing> {
+fn standings((first, members): (u64, Vec<(String, f64)>)) -> Vec<Standing> {
     let ranked = members.into_iter().zip(first + 1..);
     ranked.map(|((member, stored), rank)| Standing { member, score: flipped(stored), rank }).collect()
 }

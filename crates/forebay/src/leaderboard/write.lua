@@ -1,12 +1,14 @@
--- Sets, adds to or removes one member's score, and applies the cap. Scores are stored negated, so that the best
--- comes first and ties are in the order of their names.
+-- Sets, adds to or removes one member's score, and applies the cap; or clears. Scores are stored negated, so that the
+-- best comes first and ties are in the order of their names.
 --
 -- The reserve has the totals of members below the cap, once the board has been added to. The notes are 'cap', 'added',
 -- and 'dropped' if the cap has ever thrown a score away.
 -- Returns {outcome, stored score, rank from 0 or -1}.
-local board, reserve, notes = KEYS[1], KEYS[2], KEYS[3]
 local MAX_RESERVE = 1000000
 local step, member, score = ARGV[1], ARGV[2], tonumber(ARGV[3])
+if step == 'clear' then
+  return redis.call('UNLINK', board, reserve, notes)
+end
 local stored_cap, added, dropped = unpack(redis.call('HMGET', notes, 'cap', 'added', 'dropped'))
 local cap = tonumber(step ~= 'remove' and ARGV[4] or stored_cap)
 

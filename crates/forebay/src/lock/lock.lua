@@ -16,7 +16,10 @@ local ENTRY, WIDTH, NOBODY = '>c32c16ddd', 72, string.rep('\0', 16)
 
 -- The horizon is a time by which every entry has expired.
 local horizon, token, holders, waiters = 0, 0, '', ''
-local record, counter = unpack(redis.call('HMGET', key, field, 'token'))
+local record, counter, format = unpack(redis.call('HMGET', key, field, 'token', 'format'))
+if format and format ~= '1' then
+  return redis.error_reply('ERR the locks have the format ' .. format .. ': upgrade this node')
+end
 if record then
   horizon, token, holders, waiters = cmsgpack.unpack(record)
 end
@@ -45,7 +48,7 @@ end
 local function sweep()
   local sample = redis.call('HRANDFIELD', key, 16, 'WITHVALUES')
   for i = 1, #sample, 2 do
-    if sample[i] ~= 'token' and select(2, cmsgpack.unpack_one(sample[i + 1])) <= now then
+    if string.find(sample[i], ':', 1, true) and select(2, cmsgpack.unpack_one(sample[i + 1])) <= now then
       redis.call('HDEL', key, sample[i])
     end
   end

@@ -52,7 +52,9 @@ impl Checkpoint {
                     link.redis.call(&key, |_| Call::command("HDEL").with(&key).with(field)).await?;
                 }
                 Ok((FORMAT, saved, checkpoint)) => records.push((saved, checkpoint)),
-                _ => {}
+                _ => tracing::warn!(
+                    "a saved position is in an unknown format and is not used: upgrade this node"
+                ),
             }
         }
         Ok(best(records, watches))

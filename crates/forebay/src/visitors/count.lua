@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Counts the union of the HyperLogLogs KEYS[2..], for the days from number ARGV[1] on. KEYS[1] is the set of days
 -- that had visitors. Returns {count, 0}, or {0, the position from 1 of the last such day whose key was lost}.
 for i = #KEYS, 2, -1 do

@@ -10,8 +10,11 @@ use jiff::{Timestamp, ToSpan};
 use crate::Error;
 use crate::redis::{Call, Family, Layout, Redis, Script, check_name};
 
-static RECORD: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("record.lua")));
-static COUNT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("count.lua")));
+static RECORD: LazyLock<Script> =
+    LazyLock::new(|| Script::new(concat!(include_str!("format.lua"), include_str!("record.lua"))));
+static COUNT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(concat!("#!lua flags=allow-oom\n", include_str!("format.lua"), include_str!("count.lua")))
+});
 
 /// Enough to compare a whole month with the same month of the year before.
 const DEFAULT_RETENTION_DAYS: u32 = 400;

@@ -70,6 +70,13 @@ end
 
 -- Takes the entries whose numbers are in ARGV, from `from` on, out of those set aside.
 local function take_aside(from)
+  -- Checked before anything moves: in the queue, an entry that cannot be read would hold up all behind it.
+  for i = from, #ARGV do
+    local entry = redis.call('ZRANGEBYSCORE', ASIDE, ARGV[i], ARGV[i])[1]
+    if entry and string.byte(entry, BODY) ~= tonumber(FORMAT) then
+      error(redis.error_reply('ERR the write ' .. ARGV[i] .. ' has another format: upgrade this node'))
+    end
+  end
   local taken = {}
   for i = from, #ARGV do
     local entry = redis.call('ZRANGEBYSCORE', ASIDE, ARGV[i], ARGV[i])[1]

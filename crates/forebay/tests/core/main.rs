@@ -5,6 +5,7 @@ mod attributes;
 mod behind;
 mod durability;
 mod following;
+mod formats;
 mod leaderboard;
 mod leases;
 mod ledger;

@@ -81,6 +81,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn format_1_opens() {
+        let prepared = Prepared { touches: BTreeMap::from([(Xid(5), vec![6])]), watches: vec![6, 7] };
+        let position = Position { server: 1, place: Place { file: 2, offset: 3 }, created: 4, prepared };
+        let sample = br#"[1,{"server":1,"place":{"file":2,"offset":3},"created":4,
+            "prepared":{"touches":{"5":[6]},"watches":[6,7]}}]"#;
+        assert_eq!(Position::decode(sample), Some(position));
+    }
+
+    #[test]
     fn a_position_is_read_back_only_in_its_own_format() {
         let touches = BTreeMap::from([(Xid::new(b"a", b"", 1), vec![u64::MAX])]);
         let prepared = Prepared { touches, watches: vec![u64::MAX] };

@@ -71,11 +71,12 @@ impl OutboxTail {
 
     async fn batch(&mut self, asks: &mut watch::Receiver<u64>) -> Result<Batch, Fault> {
         loop {
+            let number = *asks.borrow_and_update();
+            // It fails on an outbox of another format, so it comes before anything is deleted.
+            let Head { position: mut end, unstamped } = head(&mut self.session).await?;
             if Instant::now() >= self.next_purge && !purge(&mut self.session).await? {
                 self.next_purge = Instant::now() + PURGE_PAUSE;
             }
-            let number = *asks.borrow_and_update();
-            let Head { position: mut end, unstamped } = head(&mut self.session).await?;
             if self.ask.is_none() && number > self.answered {
                 self.ask = Some((number, unstamped));
             }

@@ -92,3 +92,34 @@ async fn a_demoted_primary_proves_nothing() {
     follower.asks.0.send_modify(|ask| *ask += 1);
     assert!(follower.next().await.unwrap_err().to_string().contains("read-only"));
 }
+
+/// The tables as version 0.1 makes them, with two rows that have their numbers and one that has none yet.
+const FORMAT_1: &str = "
+    CREATE TABLE forebay_outbox (
+        id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT PRIMARY KEY, cache_name VARCHAR(255) NOT NULL,
+        cache_key VARCHAR(3072) NULL, seq BIGINT UNSIGNED NULL, stamped DATETIME NULL, KEY by_seq (seq)
+    ) ENGINE = InnoDB CHARACTER SET utf8mb4;
+    CREATE TABLE forebay_outbox_head (
+        id TINYINT NOT NULL PRIMARY KEY, format INT NOT NULL, epoch BIGINT UNSIGNED NOT NULL,
+        seq BIGINT UNSIGNED NOT NULL
+    ) ENGINE = InnoDB;
+    INSERT INTO forebay_outbox_head VALUES (1, 1, 77, 2);
+    INSERT INTO forebay_outbox VALUES
+        (1, 'w0', '1', 1, UTC_TIMESTAMP()), (2, 'w0', '2', 2, UTC_TIMESTAMP()), (3, 'w1', '3', NULL, NULL)";
+
+#[tokio::test]
+async fn format_1_opens_and_a_later_one_is_refused_and_kept() {
+    let (db, _) = shared(&format!("{A_AND_B}; {FORMAT_1}")).await;
+    let watches = watches(&db.url()).await.unwrap();
+    let head = Follower::new(watches.clone()).await.position;
+    let server = &serde_json::from_slice::<serde_json::Value>(&head).unwrap()["server"];
+    let position = |format: u8| format!(r#"{{"format":{format},"server":{server},"epoch":77,"seq":1}}"#);
+    Follower::open(watches.clone(), Some(position(1).as_bytes())).await.expect("format 1", &["2", "3"]).await;
+    Follower::open(watches.clone(), Some(position(2).as_bytes())).await.expect("format 2", &["*", "*"]).await;
+
+    let mut running = Follower::open(watches, None).await;
+    db.run("UPDATE forebay_outbox_head SET format = 2; UPDATE forebay_outbox SET stamped = '2000-01-01'")
+        .await;
+    assert!(running.next().await.is_err());
+    assert_eq!(db.query::<u64>("SELECT COUNT(*) FROM forebay_outbox").await, [3]);
+}
