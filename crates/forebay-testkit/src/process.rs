@@ -76,6 +76,11 @@ impl Process {
         *self.running.lock() = Some(Running { child, frozen: false, ended: None });
     }
 
+    /// The id of the running program.
+    pub fn id(&self) -> u32 {
+        self.running.lock().as_ref().expect("a running program").child.id()
+    }
+
     /// Polls `ready` until it is true. Panics with the program's output if it exits or takes too long.
     pub fn wait_until_ready(&self, what: &str, mut ready: impl FnMut() -> bool) {
         let ready = wait::poll(|| {

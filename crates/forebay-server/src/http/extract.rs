@@ -64,7 +64,11 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Body<T> {
         })??;
         share.try_hold(bytes.len() + ITEM_BYTES * bytes.iter().filter(|byte| **byte == b',').count())?;
         serde_json::from_slice(&bytes).map(|value| Self { value, _share: share }).map_err(|cause| {
-            Failure::bad_request(format!("the body is not the JSON that this route takes: {cause}"))
+            // The cause may quote the whole body.
+            Failure::bad_request(format!(
+                "the body is not the JSON that this route takes: {:.300}",
+                cause.to_string()
+            ))
         })
     }
 }

@@ -3,6 +3,7 @@
 use forebay_testkit::{Redis, eventually_blocking};
 
 use crate::clients::{Response, Wire, assert_has, frame};
+use crate::node::Node;
 use crate::shop::{ITEM, Tiny};
 
 #[test]
@@ -27,16 +28,68 @@ fn an_oversized_or_malformed_request_is_refused_when_announced() {
     assert_eq!([wire.reply(), wire.reply()], ["+OK", &large]);
 }
 
+/// Goes just past each limit on one request, of a node with Redis whose `item` is written behind.
+pub(crate) fn exceed_each_limit(node: &Node) {
+    let refused = |reply: &str, expected: &str| {
+        assert_has(reply, expected);
+        assert!(reply.len() < 1000, "{} bytes to say {expected:?}", reply.len());
+    };
+    let (key, row) = ("1".repeat(3073), format!(r#"{{"name":"{}"}}"#, "a".repeat(1 << 20)));
+    for (input, expected) in [
+        ("*100002\r\n".to_owned(), "at most 100000 arguments"),
+        ("*1\r\n$16777217\r\n".to_owned(), "at most 16777216 bytes"),
+        ("a".repeat(65_537), "at most 65536 bytes"),
+        (format!("GET item:{key}\r\n"), "3072"),
+        (format!("MGET item:1 item:{key}\r\n"), "3072"),
+        (format!("DEL item:{key}\r\n"), "3072"),
+        (format!("SET item:{key} {{}}\r\n"), "3072"),
+        (frame(&["GET", &row]), "unknown cache"),
+        (frame(&["HGET", "item:1", &row]), "no column"),
+        (frame(&["HSET", "item:1", &row, "1"]), "column"),
+        (frame(&["SET", "item:1", &row]), "MiB"),
+        (frame(&["SET", "item:1", &format!(r#"{{"name":{}"#, "[".repeat(50_000))]), "JSON"),
+        (format!("HMGET item:1{}\r\n", " id".repeat(4097)), "wrong number of arguments"),
+        (format!("HSET item:1{}\r\n", " id 1".repeat(4097)), "wrong number of arguments"),
+        (format!("CLIENT SETNAME {}\r\n", &key[..1025]), "at most 1024 bytes"),
+    ] {
+        let mut wire = node.wire();
+        wire.send(input);
+        refused(&wire.reply(), expected);
+    }
+    for (line, body, expected) in [
+        (format!("GET /v1/rows/item/{key}"), "", "3072"),
+        (format!("GET /v1/rows/item?key=1&key={key}"), "", "3072"),
+        ("PUT /v1/rows/item/1".to_owned(), row.as_str(), "MiB"),
+        ("GET /v1/leaderboards/sales?top=10001".to_owned(), "", "at most 10000"),
+        ("GET /v1/leaderboards/sales/ada?around=5000".to_owned(), "", "at most 10000"),
+        (format!("GET /v1/leaderboards/{key}"), "", "3072"),
+        (format!("PUT /v1/leaderboards/sales/{key}"), r#"{"score":1}"#, "3072"),
+        ("PUT /v1/leaderboards/sales/ada".to_owned(), r#"{"score":9007199254740993}"#, "out of range"),
+        ("POST /v1/visitors/home".to_owned(), &format!(r#"{{"visitors":["{key}"]}}"#), "3072"),
+        ("POST /v1/visitors/home".to_owned(), &format!(r#"{{"{}":1}}"#, "a".repeat(50_000)), "unknown field"),
+        ("GET /v1/visitors/home?from=2000-01-01".to_owned(), "", "retention"),
+    ] {
+        let response = node.request(&line, &[], body);
+        assert_eq!(response.status, 400, "{expected}");
+        refused(&response.body, expected);
+    }
+    node.request("POST /v1/visitors/home", &["Content-Length: 16777217"], "").assert_error(413, "16 MiB");
+    let long = "a".repeat(65_536);
+    assert_eq!(node.request("GET /healthz", &[&format!("Cookie: {long}")], "").status, 431);
+    assert!([414, 431].contains(&node.get(&format!("/{long}")).status));
+}
+
 #[test]
-fn http_heads_and_bodies_are_limited() {
+fn a_request_past_any_limit_gets_a_short_refusal() {
     let (tiny, redis) = (Tiny::new(), Redis::start());
-    let node = tiny.node(&format!("redis = {:?}", redis.url()));
-    node.request("POST /v1/visitors/home", &["Content-Length: 17000000"], "").assert_error(413, "16 MiB");
+    let config = tiny.config(&format!("redis = {:?}\nredis_timeout = '60s'", redis.url()));
+    let node = Node::synced(&format!("{config}write = 'behind'\ndurability = 'memory'"));
+    exceed_each_limit(&node);
     let mut wire = Wire::connect(node.http);
     wire.send("POST /v1/visitors/home HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2000000\r\n");
     wire.send(vec![b' '; (16 << 20) + 1]);
     Response::parse(&wire.rest()).assert_error(413, "16 MiB");
-    assert_eq!(node.request("GET /healthz", &[&format!("Cookie: {}", "a".repeat(70_000))], "").status, 431);
+    assert_eq!(node.wire().ask("GET item:1"), ITEM);
 }
 
 #[test]

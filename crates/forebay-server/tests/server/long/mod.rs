@@ -2,4 +2,5 @@
 
 mod failover;
 mod sakila;
+mod soak;
 mod writes;
