@@ -23,4 +23,6 @@ mod service;
 
 pub use commands::run;
 pub use config::Config;
+#[cfg(any(test, fuzzing))]
+pub use resp::fuzz;
 pub use server::Server;

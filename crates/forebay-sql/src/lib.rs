@@ -6,6 +6,8 @@ mod database;
 mod driver;
 mod evict;
 mod feed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod naming;
 mod query;
 mod rows;

@@ -11,6 +11,7 @@
 
 mod certificates;
 mod gate;
+mod mutate;
 mod mysql;
 mod port;
 mod process;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use crate::certificates::Certificates;
 pub use crate::gate::Gate;
+pub use crate::mutate::check_mutations;
 pub use crate::mysql::{Database, Flavor, MySql, Replica, StatementLog};
 pub use crate::port::free_port;
 pub use crate::process::Process;

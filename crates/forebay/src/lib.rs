@@ -22,6 +22,8 @@ mod error;
 mod evict;
 mod fault;
 mod forebay;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod key;
 mod leaderboard;
 mod lock;

@@ -10,6 +10,8 @@
 
 mod columns;
 mod commands;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gaps;
 mod handshake;
 mod parser;

@@ -76,6 +76,12 @@ impl<'a> Words<'a> {
 }
 
 impl Parser {
+    /// How far into the input it will not look again, but for one header.
+    #[cfg(any(test, fuzzing))]
+    pub(super) fn settled(&self) -> usize {
+        self.at + MAX_HEADER_BYTES
+    }
+
     /// The bytes that it keeps of the request being read.
     pub(super) fn size(&self) -> usize {
         size_of_val(self.words.as_slice())
@@ -231,42 +237,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-
-    type Request = Vec<Vec<u8>>;
-
-    /// Feeds `input` in pieces of `step` bytes, and returns its requests and any fault that ended them.
-    fn feed(input: &[u8], step: usize, limits: Limits) -> (Vec<Request>, Option<Fault>) {
-        let (mut parser, mut buffer, mut requests) = (Parser::default(), Vec::new(), Vec::new());
-        for piece in input.chunks(step) {
-            buffer.extend_from_slice(piece);
-            loop {
-                match parser.parse(&mut buffer, limits) {
-                    Ok(Some((size, words))) => {
-                        requests.push(words.iter().map(<[u8]>::to_vec).collect());
-                        buffer.drain(..size);
-                    }
-                    Ok(None) => break,
-                    Err(fault) => return (requests, Some(fault)),
-                }
-            }
-            assert!(buffer.len() < parser.at + MAX_HEADER_BYTES, "the parser would read old input again");
-        }
-        (requests, None)
-    }
-
-    fn encode(request: &Request, inline: bool) -> Vec<u8> {
-        let mut out = if inline { Vec::new() } else { format!("*{}\r\n", request.len()).into_bytes() };
-        for word in request {
-            if inline {
-                let escaped: String = word.iter().map(|byte| format!("\\x{byte:02x}")).collect();
-                out.extend(format!("\"{escaped}\" ").bytes());
-            } else {
-                out.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
-            }
-        }
-        out.extend(if inline { b"\r\n".as_slice() } else { b"" });
-        out
-    }
+    use crate::resp::fuzz::{encode, feed};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6380), ..ProptestConfig::default() })]
@@ -279,17 +250,6 @@ mod tests {
             let input: Vec<u8> = sent.iter().flat_map(|(request, inline)| encode(request, *inline)).collect();
             let requests = sent.into_iter().map(|(request, _)| request).collect();
             prop_assert_eq!(feed(&input, step, Limits::AUTHENTICATED), (requests, None));
-        }
-
-        #[test]
-        fn noise_means_the_same_under_any_split(
-            pieces in vec(prop::sample::select(
-                &["*", "$", "*1\r\n", "*2\r\n", "$1\r\n", "1", "99", "-", "\r", "\n", "\r\n", "a", " ", "\"", "'", "\\", "\\x", "\0"][..]
-            ), 1..40),
-            step in 1..8_usize,
-        ) {
-            let (input, limits) = (pieces.concat().into_bytes(), Limits { words: 4, bytes: 32 });
-            prop_assert_eq!(feed(&input, step, limits), feed(&input, input.len(), limits));
         }
     }
 

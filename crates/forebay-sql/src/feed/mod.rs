@@ -17,6 +17,8 @@ use std::time::Duration;
 use forebay::{Changes, Error, Feed, Naming};
 
 use self::binlog::Binlog;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::binlog::fuzz;
 pub use self::finding::{Finding, Severity};
 use self::outbox::Outbox;
 pub use self::outbox::OutboxEntry;

@@ -3,6 +3,8 @@
 //! Invariant: two spellings have the same name exactly when the database's `=` takes them for the same key. Reads,
 //! the follower and the matching of loaded rows to their keys all name by this code.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod live;
 mod part;
 

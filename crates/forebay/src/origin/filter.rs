@@ -58,12 +58,18 @@ impl Bits {
         out.put_u64(Self::fingerprint());
         out.put_u64(self.room.load(Relaxed));
         out.put_u32(self.bloom.num_hashes());
+        out.put_u64(self.bytes());
         self.bloom.iter().for_each(|word| out.put_u64(word));
     }
 
     pub(crate) fn decode(mut bytes: &[u8]) -> Option<Self> {
         bytes.try_get_u64().ok().filter(|&fingerprint| fingerprint == Self::fingerprint())?;
         let (room, hashes) = (bytes.try_get_u64().ok()?, bytes.try_get_u32().ok()?);
+        // With any other length, names would map to other bits, and rows that exist would be denied (G7).
+        bytes
+            .try_get_u64()
+            .ok()
+            .filter(|&length| length == bytes.len() as u64 && length.is_multiple_of(8))?;
         let words: Vec<u64> = std::iter::from_fn(|| bytes.try_get_u64().ok()).collect();
         (!words.is_empty() && (1..=64).contains(&hashes))
             .then(|| Self { bloom: AtomicBloomFilter::from_vec(words).hashes(hashes), room: room.into() })

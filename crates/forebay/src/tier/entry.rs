@@ -89,16 +89,4 @@ mod tests {
         assert_eq!(Stored::decode(&bytes), Some(SAMPLE));
         assert_eq!(SAMPLE.encode(), bytes);
     }
-
-    #[test]
-    fn damaged_entries_never_panic_and_other_formats_are_misses() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let mut bytes = SAMPLE.encode();
-            let index = random.usize(..bytes.len());
-            bytes[index] = random.u8(..);
-            bytes.truncate(random.usize(1..=bytes.len() * 2));
-            assert!(Stored::decode(&bytes).is_none() || (bytes[0] == FORMAT && bytes.len() >= 45));
-        }
-    }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn decode(stored: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn decode(stored: &[u8]) -> Result<Self, Error> {
         let decode = || {
             let (head, body) = stored.split_at_checked(40)?;
             let head = str::from_utf8(head).ok().filter(|head| head.is_ascii())?;
@@ -48,7 +48,7 @@ impl Entry {
     }
 
     /// Its member in the index of keys.
-    pub(super) fn member(&self) -> Vec<u8> {
+    pub(crate) fn member(&self) -> Vec<u8> {
         let mut member = prefix(&self.name);
         member.extend_from_slice(hex::encode(&self.number.to_be_bytes()[2..]).as_bytes());
         member
@@ -61,7 +61,7 @@ pub(super) fn prefix(name: &[u8]) -> Vec<u8> {
     [&length.to_be_bytes(), name].concat()
 }
 
-pub(super) fn body(name: &[u8], spelling: &str, write: &Write) -> Vec<u8> {
+pub(crate) fn body(name: &[u8], spelling: &str, write: &Write) -> Vec<u8> {
     let mut body = [&[FORMAT], prefix(name).as_slice()].concat();
     rmp_serde::encode::write(&mut body, &(spelling, write)).expect("text and integers always serialize");
     body

@@ -14,6 +14,8 @@ mod concern;
 mod cursor;
 mod definition;
 mod event;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod lexer;
 mod poll;
 mod position;
