@@ -23,7 +23,7 @@ const RESTARTS: &str = "times that the binlog could not be resumed";
 const STAMPEDES: &str = "stampedes in calm";
 const TWIN_READS: &str = "rows read from a cache that one node had";
 const READS: &str = "rows read from nodes";
-const WRITES: [&str; 3] = ["writes by SQL", "writes through", "writes behind"];
+const WRITES: [&str; 3] = ["rows written by SQL", "writes through", "writes behind"];
 /// How many violations of each run are printed.
 const SHOWN: usize = 12;
 

@@ -19,7 +19,7 @@ use crate::world::World;
 use crate::world::database::{Sql, block_on};
 use crate::world::node::Node;
 
-/// How many of a table's latest keys most reads take, and how many the one bulk reader does.
+/// How many of a table's latest keys most reads take, and how many the bulk readers do.
 const FEW: u32 = 12;
 const MANY: u32 = 400;
 
@@ -36,10 +36,15 @@ pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut 
         });
     };
     for node in &world.nodes {
-        // It gives up early, so that a frozen node wakes to a request that is not much older than the freeze's end.
-        let mut session = Session::new(world, node, Duration::from_millis(1500));
-        let (pause, recent) = if node.endpoint().strict { (15, MANY) } else { (70, FEW) };
-        every(pause, Box::new(move |random| read_many(world, &mut session, (node, recent), false, random)));
+        // These give up early, so that a frozen node wakes to a request that is not much older than the freeze's end.
+        let (readers, pause, recent) = if node.endpoint().strict { (4, 30, MANY) } else { (1, 70, FEW) };
+        for _ in 0..readers {
+            let mut session = Session::new(world, node, Duration::from_millis(1500));
+            every(
+                pause,
+                Box::new(move |random| read_many(world, &mut session, (node, recent), false, random)),
+            );
+        }
         let mut session = Session::new(world, node, session::PATIENT);
         every(500, Box::new(move |random| read_many(world, &mut session, (node, FEW), true, random)));
         let mut session = Session::new(world, node, session::PATIENT);
