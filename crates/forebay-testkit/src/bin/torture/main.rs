@@ -44,6 +44,9 @@ struct Options {
     /// How often each deployment meets each kind
     #[arg(long, default_value_t = 1)]
     rounds: usize,
+    /// How many clients of each deployment read hundreds of rows at a time
+    #[arg(long, default_value_t = 1)]
+    bulk_readers: usize,
     /// The nodes' setting of this name
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     max_staleness: Duration,

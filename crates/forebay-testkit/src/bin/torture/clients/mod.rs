@@ -5,9 +5,10 @@ pub(crate) mod keys;
 pub(crate) mod session;
 mod writer;
 
+use std::iter::repeat_n;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{Scope, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use forebay_testkit::eventually_blocking;
@@ -37,8 +38,8 @@ pub(crate) fn start<'s>(world: &'s World, scope: &'s Scope<'s, '_>, seeds: &mut 
     };
     for node in &world.nodes {
         // These give up early, so that a frozen node wakes to a request that is not much older than the freeze's end.
-        let (readers, pause, recent) = if node.endpoint().strict { (4, 30, MANY) } else { (1, 70, FEW) };
-        for _ in 0..readers {
+        let bulk = if node.endpoint().strict { world.options.bulk_readers } else { 0 };
+        for (pause, recent) in repeat_n((15, MANY), bulk).chain([(80, FEW)]) {
             let mut session = Session::new(world, node, Duration::from_millis(1500));
             every(
                 pause,
@@ -104,7 +105,12 @@ fn read_many(
     random: &mut Rng,
 ) {
     let cache = any_cache(node, random);
-    session.read(cache, &world.keys[cache.table() as usize].in_play(recent), synced, random);
+    let (keys, began) = (world.keys[cache.table() as usize].in_play(recent), Instant::now());
+    let answered = session.read(cache, &keys, synced, random);
+    // Failing in bulk would only take the machine from the other clients.
+    if recent == MANY && !answered {
+        sleep(began.elapsed().max(Duration::from_millis(500)));
+    }
 }
 
 /// Reads rows from the primary.
