@@ -73,14 +73,19 @@ impl Sentinel {
     /// Promotes the replica while the primary runs, and returns it once the old primary follows it.
     pub fn failover(&self) -> &Redis {
         let (old, new) = (self.primary(), self.replica());
-        let sentinel = self.sentinels.iter().find(|sentinel| sentinel.is_up()).expect("a running Sentinel");
-        eventually_blocking("a Sentinel to begin the failover", || {
-            redis::cmd("SENTINEL").arg("FAILOVER").arg(Self::SERVICE).exec(&mut sentinel.connect()).is_ok()
-        });
+        self.begin_failover();
         eventually_blocking("the promotion", || new.is_primary() && self.all_name(new));
         // The Sentinels would do this themselves, some 10 seconds later.
         old.run(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
         new
+    }
+
+    /// Has a Sentinel promote the replica. The old primary goes on taking writes for some 10 seconds.
+    pub fn begin_failover(&self) {
+        let sentinel = self.sentinels.iter().find(|sentinel| sentinel.is_up()).expect("a running Sentinel");
+        eventually_blocking("a Sentinel to begin the failover", || {
+            redis::cmd("SENTINEL").arg("FAILOVER").arg(Self::SERVICE).exec(&mut sentinel.connect()).is_ok()
+        });
     }
 
     fn all_name(&self, node: &Redis) -> bool {

@@ -34,7 +34,7 @@ fn evidence(fault: Fault) -> &'static [&'static str] {
         Fault::WrongClock => &[WRONG_CLOCKS],
         Fault::Deploy => &[TWIN_READS],
         Fault::LossyFailover => &[FAILOVERS, LOST_WRITES],
-        Fault::SplitBrain => &[FAILOVERS],
+        Fault::SplitBrain | Fault::ForcedFailover => &[FAILOVERS],
         Fault::Eviction | Fault::EvictionOfAll => &[EVICTED],
         Fault::OutOfMemory => &[REFUSED_FOR_MEMORY],
         Fault::TrimmedLog => &[GAPS],

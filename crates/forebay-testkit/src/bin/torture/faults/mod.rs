@@ -35,6 +35,7 @@ pub(crate) enum Fault {
     FreezeRedis,
     LossyFailover,
     SplitBrain,
+    ForcedFailover,
     OldSnapshot,
     FlushAll,
     Eviction,
@@ -70,7 +71,7 @@ impl Fault {
 
     pub(crate) fn applies_to(self, topology: Topology) -> bool {
         match self {
-            Self::LossyFailover | Self::SplitBrain => topology != Topology::Single,
+            Self::LossyFailover | Self::SplitBrain | Self::ForcedFailover => topology != Topology::Single,
             Self::Resharding => topology == Topology::Cluster,
             _ => true,
         }
@@ -145,6 +146,7 @@ impl Nemesis<'_> {
             Fault::FreezeRedis => self.freeze_redis(),
             Fault::LossyFailover => self.fail_over_lossily(),
             Fault::SplitBrain => self.split_brain(),
+            Fault::ForcedFailover => self.force_failover(),
             Fault::OldSnapshot => self.restore_snapshot(),
             Fault::FlushAll => self.flush_all(),
             Fault::Eviction => self.evict("volatile-random"),

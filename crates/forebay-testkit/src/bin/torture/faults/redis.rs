@@ -57,17 +57,40 @@ impl<'a> Nemesis<'a> {
 
     /// The primary is replaced while it is frozen. It wakes, and is all that one node can reach.
     pub(super) fn split_brain(&mut self) {
-        let (redis, key, node) = (&self.world.redis, self.key(), self.node());
+        let (redis, key) = (&self.world.redis, self.key());
         let primary = redis.primary_of(key);
-        let others =
-            redis.servers().into_iter().zip(&node.redis_links).filter(|it| it.0.port() != primary.port());
-        let links: Vec<&Proxy> = others.map(|(_, link)| link).collect();
-        links.iter().for_each(|link| link.blackhole());
+        let links = self.strand_with(primary);
         primary.freeze();
         redis.primary_of(key);
         primary.thaw();
         self.linger();
         links.iter().for_each(|link| link.heal());
+    }
+
+    /// The log's primary is replaced while it runs, just as one node loses sight of all the other servers.
+    pub(super) fn force_failover(&mut self) {
+        let redis = &self.world.redis;
+        let primary = redis.primary_of(LOG);
+        let replica = redis.partner(primary);
+        match redis {
+            Deployment::Sentinel(sentinel) => sentinel.begin_failover(),
+            _ => replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]),
+        }
+        eventually_blocking("the promotion", || replica.is_primary());
+        let links = self.strand_with(primary);
+        self.outlast_staleness();
+        links.iter().for_each(|link| link.heal());
+    }
+
+    /// Leaves one node with no Redis but `server`. Returns the links to heal.
+    fn strand_with(&mut self, server: &Redis) -> Vec<&'a Proxy> {
+        let node = self.node();
+        self.world.say(format_args!("  node {}", node.index));
+        let links = self.world.redis.servers().into_iter().zip(&node.redis_links);
+        let links =
+            Vec::from_iter(links.filter(|(other, _)| other.port() != server.port()).map(|(_, link)| link));
+        links.iter().for_each(|link| link.blackhole());
+        links
     }
 
     pub(super) fn restore_snapshot(&mut self) {
