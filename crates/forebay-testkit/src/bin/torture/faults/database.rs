@@ -65,6 +65,8 @@ impl<'a> Nemesis<'a> {
         if kills {
             old.restart();
             block_on(old.run("SET GLOBAL read_only = 1"));
+            // MySQL 8.4 stops trying to reconnect after ten attempts.
+            block_on(replica.make_semi_sync());
         }
         block_on(replica.swap());
         block_on(new.run("SET GLOBAL read_only = 0"));
