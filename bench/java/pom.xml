@@ -6,6 +6,7 @@
   <version>0</version>
 
   <properties>
+    <debezium.version>3.7.1.Final</debezium.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
@@ -27,9 +28,15 @@
       <version>2.7.8</version>
     </dependency>
     <dependency>
-      <groupId>com.zendesk</groupId>
-      <artifactId>mysql-binlog-connector-java</artifactId>
-      <version>0.30.1</version>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-embedded</artifactId>
+      <version>${debezium.version}</version>
+    </dependency>
+    <!-- It brings mysql-binlog-connector-java, which is also a peer by itself. -->
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-mysql</artifactId>
+      <version>${debezium.version}</version>
     </dependency>
     <dependency>
       <groupId>com.github.ben-manes.caffeine</groupId>

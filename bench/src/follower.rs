@@ -7,14 +7,15 @@ use anyhow::{Context, Result, ensure};
 use forebay::Forebay;
 use forebay_testkit::{Database, Flavor, MySql, Redis};
 use futures_util::StreamExt;
+use mysql_async::binlog::EventType;
 use mysql_async::binlog::events::EventData;
 use mysql_async::binlog::value::BinlogValue;
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinlogStreamRequest, Row};
+use mysql_async::{BinlogStream, BinlogStreamRequest, Row};
 use redis::AsyncCommands;
 use tokio::task::JoinSet;
 
-use crate::harness::{Comparison, Plan, Sample, percentile, resident};
+use crate::harness::{Comparison, Plan, Sample, cpu_seconds, percentile, resident};
 use crate::peers::{self, Job, Peer, Setup};
 use crate::products::{self, Product};
 
@@ -22,13 +23,14 @@ const ROWS: u64 = 1_000_000;
 const POSITIONS: &str = "bench:fb1:{bench}:positions";
 
 /// Updates that a follower has yet to read.
-pub struct Backlog<'a> {
-    pub redis: &'a Redis,
-    pub database: &'a Database,
+struct Backlog<'a> {
+    redis: &'a Redis,
+    database: &'a Database,
     /// Where they start in the binlog.
-    pub file: String,
-    pub offset: u64,
-    pub rows: u64,
+    file: String,
+    offset: u64,
+    rows: u64,
+    transactions: u64,
     /// Forebay's saved position at the start, as `DUMP` gives it.
     saved: Vec<u8>,
 }
@@ -38,13 +40,21 @@ pub async fn catch_up(plan: &Plan) -> Result<()> {
     let all = plan.size(ROWS);
     products::create(&database, all).await?;
     let setup = Setup::new(&redis).database(&database);
-    let peers = Peer::all(plan, &setup, [peers::GO_MYSQL, peers::BINLOG_CONNECTOR]);
-    println!("\nNot run: Canal and Debezium. Debezium reads through mysql-binlog-connector-java.");
+    let debezium = (database.flavor() == Flavor::MySql).then_some(peers::DEBEZIUM);
+    println!(
+        "\nNot run: Canal{}.",
+        if debezium.is_some() { "" } else { ", and Debezium, which needs MySQL" }
+    );
+    let peers =
+        Peer::all(plan, &setup, [peers::GO_MYSQL, peers::BINLOG_CONNECTOR].into_iter().chain(debezium));
     // Past 50,000 keys in one transaction Forebay clears the cache, so only the others compare deletes.
     for (rows, each) in [(all, all / 100), (all / 10, 1), (all, all)] {
         let backlog = Backlog::write(&redis, &database, rows, each).await?;
         Comparison::new(format!("Catching up on {rows} updated rows, {each} to a transaction"))
-            .with("Forebay", || backlog.with_forebay())
+            .with("Forebay", || backlog.costed(backlog.with_forebay()))
+            .with("Forebay's limit: events read and dropped", || {
+                backlog.costed(backlog.with_dropped_events())
+            })
             .with("mysql_async rows() with pipelined DEL", || backlog.with_decoded_rows())
             .with_peers(&peers, |peer| backlog.with_peer(peer))
             .run(plan)
@@ -70,39 +80,70 @@ impl<'a> Backlog<'a> {
             let update = "UPDATE product SET stock = stock + 1 WHERE id BETWEEN ? AND ?";
             connection.exec_drop(update, (first, first + each - 1)).await?;
         }
-        Ok(Self { redis, database, file, offset, rows, saved: redis.query(&["DUMP", POSITIONS]) })
+        Ok(Self {
+            redis,
+            database,
+            file,
+            offset,
+            rows,
+            transactions: rows / each,
+            saved: redis.query(&["DUMP", POSITIONS]),
+        })
     }
 
-    /// From the start of a new node until its first `sync` returns.
+    /// From when a new node is given its cache, and so stands for election, until its first `sync` returns.
     async fn with_forebay(&self) -> Result<Sample> {
         redis::cmd("RESTORE").arg((POSITIONS, 0, &self.saved, "REPLACE")).exec(&mut self.redis.connect())?;
         let epoch = || self.redis.query::<Vec<u8>>(&["HGET", "bench:fb1:{bench}:state", "epoch:product"]);
+        let forebay = settings(self.redis).timeout(Duration::from_secs(120)).connect().await?;
+        let rows =
+            forebay_sql::Database::connect(&self.database.url()).await?.table::<Product>("product").await?;
         let (epoch_before, memory_before, began) = (epoch(), resident("self")?, Instant::now());
-        let url = self.database.url();
-        let mut node = std::pin::pin!(products::node(
-            settings(self.redis).timeout(Duration::from_secs(120)),
-            &url,
-            |cache| cache
-        ));
-        let mut memory = memory_before;
-        let (forebay, _cache) = loop {
+        let _cache = forebay.cache::<u64, _>("product").source(rows).build()?;
+        let (mut synced, mut memory) = (std::pin::pin!(forebay.sync()), memory_before);
+        while tokio::time::timeout(Duration::from_millis(20), &mut synced).await.ok().transpose()?.is_none() {
             memory = memory.max(resident("self")?);
-            if let Ok(node) = tokio::time::timeout(Duration::from_millis(20), &mut node).await {
-                break node?;
-            }
-        };
+        }
         let sample = self.sample(began).note(memory - memory_before, "MB of growth");
         forebay.close().await;
         Ok(sample.note(f64::from(epoch() != epoch_before), "clears"))
     }
 
-    async fn with_decoded_rows(&self) -> Result<Sample> {
-        let mut redis = redis::Client::open(self.redis.url())?.get_multiplexed_async_connection().await?;
-        let began = Instant::now();
+    /// Notes the CPU time of this process and of the servers.
+    async fn costed(&self, round: impl Future<Output = Result<Sample>>) -> Result<Sample> {
+        let redis = products::info(self.redis, "process_id")? as u32;
+        let processes = [std::process::id(), products::process_id(self.database).await?, redis];
+        let before = processes.map(cpu_seconds);
+        let mut sample = round.await?;
+        for ((process, before), unit) in
+            processes.into_iter().zip(before).zip(["s of CPU", "MySQL's", "Redis's"])
+        {
+            sample = sample.note(cpu_seconds(process)? - before?, unit);
+        }
+        Ok(sample)
+    }
+
+    async fn stream(&self) -> Result<BinlogStream> {
         let request = BinlogStreamRequest::new(fastrand::u32(1000..))
             .with_filename(self.file.as_bytes())
             .with_pos(self.offset);
-        let mut stream = self.database.connect().await.get_binlog_stream(request).await?;
+        Ok(self.database.connect().await.get_binlog_stream(request).await?)
+    }
+
+    /// How fast MySQL sends, to a client that only counts commits.
+    async fn with_dropped_events(&self) -> Result<Sample> {
+        let (began, mut stream, mut left) = (Instant::now(), self.stream().await?, self.transactions);
+        while left > 0 {
+            let event = stream.next().await.context("the binlog ended")??;
+            left -= u64::from(event.header().event_type_raw() == EventType::XID_EVENT as u8);
+        }
+        Ok(self.sample(began))
+    }
+
+    async fn with_decoded_rows(&self) -> Result<Sample> {
+        let mut redis = redis::Client::open(self.redis.url())?.get_multiplexed_async_connection().await?;
+        let began = Instant::now();
+        let mut stream = self.stream().await?;
         let (mut deletes, mut seen) = (redis::pipe(), 0);
         while seen < self.rows {
             let event = stream.next().await.context("the binlog ended")??;
@@ -132,7 +173,7 @@ impl<'a> Backlog<'a> {
         Ok(sample.note(peer.resident().await?, "MB resident"))
     }
 
-    pub fn sample(&self, began: Instant) -> Sample {
+    fn sample(&self, began: Instant) -> Sample {
         Sample { rate: self.rows as f64 / began.elapsed().as_secs_f64(), notes: Vec::new() }
     }
 }

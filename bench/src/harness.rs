@@ -1,9 +1,10 @@
 //! Runs contenders in turn, round after round, so that a slow moment of the machine falls on all of them alike.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use rand::SeedableRng;
@@ -157,8 +158,26 @@ pub fn percentile(values: &mut [f64], share: f64) -> f64 {
 }
 
 /// The resident memory of a process, such as "self", in MB.
-pub fn resident(process: impl std::fmt::Display) -> Result<f64> {
+pub fn resident(process: impl Display) -> Result<f64> {
+    megabytes(&process, "VmRSS:")
+}
+
+/// The most that it has been.
+pub fn peak(process: impl Display) -> Result<f64> {
+    megabytes(&process, "VmHWM:")
+}
+
+fn megabytes(process: &dyn Display, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
     Ok(kilobytes.unwrap_or_default().parse::<f64>()? / 1000.0)
+}
+
+/// User and system time, of all threads.
+pub fn cpu_seconds(process: u32) -> Result<f64> {
+    // Linux reports it in hundredths of a second on every architecture.
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let fields = stat.rsplit_once(')').context("a process has no name")?.1.split_whitespace();
+    Ok(fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_A_SECOND)
 }

@@ -14,6 +14,7 @@ mod shared;
 mod storm;
 #[cfg(feature = "peers")]
 mod two_tier;
+mod wide;
 mod writes;
 
 use std::process::ExitCode;
@@ -54,6 +55,10 @@ enum Scenario {
     Outages,
     /// A million keys that do not exist
     Penetration,
+    /// Every other feature, through each interface, on ten inputs at two sizes
+    Wide,
+    /// The same jobs in the library, on a million rows and on ten million
+    Huge,
 }
 
 #[derive(Parser)]
@@ -68,7 +73,7 @@ struct Arguments {
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     if let Ok(role) = std::env::var(server::ROLE) {
-        return server::play(&role).await;
+        return if role == wide::LIBRARY { wide::play().await } else { server::play(&role).await };
     }
     let Arguments { scenarios, plan } = Arguments::parse();
     for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
@@ -87,6 +92,8 @@ async fn main() -> anyhow::Result<ExitCode> {
             Scenario::Expiry => storm::expiry(&plan).await?,
             Scenario::Outages => storm::outages(&plan).await?,
             Scenario::Penetration => penetration::run().await?,
+            Scenario::Wide => wide::run(&plan).await?,
+            Scenario::Huge => wide::huge(&plan).await?,
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -44,6 +44,7 @@ pub async fn run(plan: &Plan) -> Result<()> {
     let peers = Peer::all(plan, &setup, libraries);
     Comparison::new(format!("A shop's mix, {TASKS} tasks on two nodes"))
         .with("Forebay", || shop.with_forebay(memory))
+        .with("Forebay's limit: the UPDATEs alone", || shop.with_updates())
         .with_peers(&peers, |peer| shop.with_peer(peer))
         .run(plan)
         .await
@@ -87,6 +88,15 @@ impl Shop {
         let sample = sample.await;
         tokio::join!(first.0.close(), second.0.close());
         sample
+    }
+
+    async fn with_updates(&self) -> Result<Sample> {
+        let ids: Arc<[u64]> =
+            self.steps.iter().filter(|&step| step & WRITE != 0).map(|step| step >> 2).collect();
+        let pool = Arc::new(products::pool(&self.database.url())?);
+        drive(TASKS, &ids[..ids.len().min(TASKS)].into(), &pool).await?;
+        let writes = drive(TASKS, &ids, &pool).await?.rate;
+        Ok(Sample { rate: writes * self.steps.len() as f64 / ids.len() as f64, notes: Vec::new() })
     }
 
     async fn with_peer(&self, peer: &Peer) -> Result<Sample> {

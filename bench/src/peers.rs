@@ -28,6 +28,7 @@ pub const REDISSON_LOCK: Library = Library(Java, "redisson-lock", "Redisson, loc
 pub const REDISSON_FAIR_LOCK: Library = Library(Java, "redisson-fair-lock", "Redisson, fair lock");
 pub const LETTUCE: Library = Library(Java, "lettuce", "Lettuce GET with fastjson2");
 pub const BINLOG_CONNECTOR: Library = Library(Java, "binlog-connector", "mysql-binlog-connector-java");
+pub const DEBEZIUM: Library = Library(Java, "debezium", "Debezium, embedded");
 pub const RUEIDIS_GET: Library = Library(Go, "rueidis-get", "rueidis GET with go-json");
 pub const RUEIDIS_CACHE: Library = Library(Go, "rueidis-cache", "rueidis DoCache with go-json");
 pub const RUEIDIS_UNDECODED: Library = Library(Go, "rueidis-cache-undecoded", "rueidis DoCache, bytes only");
@@ -242,7 +243,7 @@ impl Language {
         let mut java = Command::new("java");
         java.arg("-cp").arg(format!("{}:{libraries}", target.join("classes").display()));
         // The collector with the most throughput.
-        java.args(["-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "peers.Main"]);
+        java.args(["-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "peers.Main"]);
         Ok(java)
     }
 }

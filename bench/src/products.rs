@@ -105,6 +105,11 @@ pub async fn status(database: &Database, counter: &str) -> f64 {
     database.query::<(String, f64)>(&format!("SHOW GLOBAL STATUS LIKE '{counter}'")).await[0].1
 }
 
+pub async fn process_id(database: &Database) -> Result<u32> {
+    let file = database.query::<String>("SELECT @@pid_file").await.remove(0);
+    Ok(std::fs::read_to_string(file)?.trim().parse()?)
+}
+
 /// A number from Redis's `INFO`.
 pub fn info(redis: &Redis, field: &str) -> Result<f64> {
     Ok(redis.info(field).with_context(|| format!("Redis's INFO has no {field}"))?.parse()?)

@@ -2,7 +2,7 @@
 
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::routing::get;
@@ -12,6 +12,7 @@ use forebay_testkit::{Database, Process, Redis, free_port};
 use mysql_async::Pool;
 use tokio::net::TcpListener;
 
+use crate::harness::peak;
 use crate::products::{self, Product};
 
 /// The variable that makes this program a server.
@@ -23,7 +24,7 @@ pub const MYSQL: &str = "mysql";
 pub const BARE_ID: u64 = 12_345;
 
 pub struct Child {
-    _process: Process,
+    process: Process,
     pub id: u32,
     pub resp: u16,
     pub http: u16,
@@ -31,15 +32,35 @@ pub struct Child {
 
 impl Child {
     pub fn forebay(redis: &Redis, database: &Database, memory: &str) -> Result<Self> {
+        let (database, redis) = (database.url(), redis.url());
+        Self::serving(&format!(
+            "database = '{database}'\nredis = '{redis}'\nmemory = '{memory}'\n[cache.product]"
+        ))
+    }
+
+    pub fn serving(config: &str) -> Result<Self> {
         let (process, resp, http) = (Process::new(), free_port(), free_port());
-        let config = format!(
-            "database = '{}'\nredis = '{}'\nmemory = '{memory}'\n\
-             resp = '127.0.0.1:{resp}'\nhttp = '127.0.0.1:{http}'\n[cache.product]\n",
-            database.url(),
-            redis.url(),
-        );
+        let config = format!("resp = '127.0.0.1:{resp}'\nhttp = '127.0.0.1:{http}'\n{config}");
         std::fs::write(process.directory().join("forebay.toml"), config)?;
         Ok(Self { resp, ..Self::start(process, FOREBAY, &["serve"], http)? })
+    }
+
+    /// Runs a command of `forebay`. Gives its output, and the peak of its memory in MB.
+    pub async fn run(config: &str, arguments: &[&str]) -> Result<(String, f64)> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("forebay.toml"), config)?;
+        let mut command = tokio::process::Command::from(command(FOREBAY, arguments)?);
+        let output = command.current_dir(&folder).kill_on_drop(true).output().await?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok((String::from_utf8(output.stdout)?, std::fs::read_to_string(folder.path().join("peak"))?.parse()?))
+    }
+
+    /// Lets it shut down in good order. Gives the peak of its memory in MB.
+    pub fn stop(&self) -> Result<f64> {
+        let peak = peak(self.id);
+        self.process.terminate();
+        ensure!(self.process.wait().success(), "the server failed: {}", self.process.log());
+        peak
     }
 
     pub fn axum(role: &str, database: &Database) -> Result<Self> {
@@ -48,22 +69,29 @@ impl Child {
     }
 
     fn start(process: Process, role: &str, arguments: &[&str], http: u16) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
-        // These would send the server to whatever database its user last worked with.
-        for setting in ["FOREBAY_DATABASE", "FOREBAY_REDIS", "FOREBAY_TOKEN", "FOREBAY_READ_TOKEN"] {
-            command.env_remove(setting);
-        }
-        process.start(command.args(arguments).env(ROLE, role));
+        process.start(&command(role, arguments)?);
         process.wait_until_ready(role, || process.log().contains("HTTP on"));
         let id = std::fs::read_to_string(process.directory().join("pid"))?.parse()?;
-        Ok(Self { _process: process, id, resp: 0, http })
+        Ok(Self { process, id, resp: 0, http })
     }
+}
+
+fn command(role: &str, arguments: &[&str]) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    // These would send the server to whatever database its user last worked with.
+    for setting in ["FOREBAY_DATABASE", "FOREBAY_REDIS", "FOREBAY_TOKEN", "FOREBAY_READ_TOKEN"] {
+        command.env_remove(setting);
+    }
+    command.args(arguments).env(ROLE, role);
+    Ok(command)
 }
 
 pub async fn play(role: &str) -> Result<ExitCode> {
     std::fs::write("pid", std::process::id().to_string())?;
     if role == FOREBAY {
-        return Ok(forebay_server::run().await);
+        let code = forebay_server::run().await;
+        std::fs::write("peak", peak("self")?.to_string())?;
+        return Ok(code);
     }
     let argument = |index| std::env::args().nth(index).context("give an address and a database");
     let row = if role == BARE {

@@ -9,14 +9,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::harness::Sample;
+use crate::harness::{Sample, cpu_seconds};
 use crate::products::Product;
 
 /// As many as redis-benchmark opens.
 const CONNECTIONS: usize = 50;
 const LIMIT: Duration = Duration::from_secs(120);
-/// Linux reports CPU time in hundredths of a second on every architecture.
-const TICKS_A_SECOND: f64 = 100.0;
 
 pub struct Load {
     exchanges: Arc<[Exchange]>,
@@ -114,19 +112,4 @@ async fn converse(port: u16, exchanges: Vec<&Exchange>) -> Result<()> {
     outcome
         .and_then(|outcome| outcome)
         .with_context(|| format!("after {:.500}", received.escape_ascii().to_string()))
-}
-
-/// A node's `/v1/stats`.
-pub async fn stats(port: u16) -> Result<serde_json::Value> {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).await?, String::new());
-    stream.write_all(b"GET /v1/stats HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n").await?;
-    stream.read_to_string(&mut reply).await?;
-    Ok(serde_json::from_str(reply.split_once("\r\n\r\n").context("the stats have no body")?.1)?)
-}
-
-/// User and system time, of all threads.
-fn cpu_seconds(process: u32) -> Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let fields = stat.rsplit_once(')').context("a process has no name")?.1.split_whitespace();
-    Ok(fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_A_SECOND)
 }

@@ -2,6 +2,7 @@
 //! small machine the client takes as much of the wall clock as they do.
 
 mod child;
+mod http;
 mod load;
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +10,8 @@ use forebay_testkit::{Database, MySql, Redis};
 
 use crate::harness::{Comparison, Plan, resident, zipf};
 use crate::products::{self, Product, info};
-use child::Child;
-pub use child::{ROLE, play};
+pub use child::{Child, ROLE, play};
+pub use http::Http;
 use load::Load;
 
 const ROWS: u64 = 100_000;
@@ -24,7 +25,10 @@ async fn servers(rows: u64) -> Result<(Redis, Database)> {
 /// Reads the rows into the node's memory, and gives how many entries it then holds.
 async fn fill(node: &Child, ids: std::ops::Range<u64>) -> Result<f64> {
     Load::mget(&Vec::from_iter(ids), 100)?.run(node.resp, 1).await?;
-    load::stats(node.http).await?["memory_entries"].as_f64().context("the stats have no memory_entries")
+    let stats = Http::connect(node.http).await?.send("GET /v1/stats", "").await?;
+    serde_json::from_str::<serde_json::Value>(&stats)?["memory_entries"]
+        .as_f64()
+        .context("the stats have no memory_entries")
 }
 
 pub async fn resp(plan: &Plan) -> Result<()> {
@@ -64,8 +68,7 @@ pub async fn http(plan: &Plan) -> Result<()> {
     let node = Child::forebay(&redis, &database, "256MiB")?;
     ensure!(fill(&node, 0..rows).await? == rows as f64, "the rows are not all in memory");
     let (bare, direct) = (Child::axum(child::BARE, &database)?, Child::axum(child::MYSQL, &database)?);
-    let pid_file = database.query::<String>("SELECT @@pid_file").await.remove(0);
-    let mysql = std::fs::read_to_string(pid_file)?.trim().parse()?;
+    let mysql = products::process_id(&database).await?;
 
     let ids = zipf(rows, plan.size(100_000) as usize);
     let (load, fewer) = (Load::http(&ids, |id| id)?, Load::http(&ids[..ids.len() / 3], |id| id)?);

@@ -44,7 +44,8 @@ public final class Main {
       case "redisson-lock" -> new RedissonLocks(setup, client -> client.getLock("lock"));
       case "redisson-fair-lock" -> new RedissonLocks(setup, client -> client.getFairLock("fair"));
       case "redisson-write-behind" -> new RedissonWrites(setup);
-      case "binlog-connector" -> new BinlogFollower(setup);
+      case "binlog-connector" -> new BinlogFollower(setup, BinlogFollower::connector);
+      case "debezium" -> new BinlogFollower(setup, Debezium::follow);
       default -> throw new IllegalArgumentException("no such peer: " + name);
     };
   }
