@@ -4,6 +4,7 @@ mod cell;
 mod change;
 mod foresee;
 mod merge;
+mod runs;
 mod statements;
 mod watermarks;
 
@@ -139,9 +140,7 @@ impl<V: Serialize + DeserializeOwned> TableSink<V> {
             }
             let (merged, mut statements) =
                 (merge(table, changes), Statements { table, transaction: &mut transaction });
-            for change in &merged.in_order {
-                statements.make(change).await?;
-            }
+            statements.make_all(&merged.in_order).await?;
             statements.add(&merged.sums).await.map(|()| Some(Written::default()))
         };
         let outcome = outcome.await;

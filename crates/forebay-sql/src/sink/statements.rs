@@ -8,9 +8,9 @@ use super::change::{Action, Cells, Change, Table, no_row};
 use crate::driver::{Failure, Transaction, padded, quote};
 use crate::value::Value;
 
-/// The most rows that one statement adds to, and about the most values that it binds.
-const MAX_SUM_ROWS: usize = 128;
-const MAX_SUM_VALUES: usize = 8192;
+/// The most rows that one statement changes, and about the most values that it binds.
+const MAX_ROWS: usize = 128;
+const MAX_VALUES: usize = 8192;
 
 pub(super) struct Statements<'a, 'b> {
     pub(super) table: Table<'a>,
@@ -56,16 +56,21 @@ impl Statements<'_, '_> {
             let message = "the write was refused: the key belongs to a row outside the cache's `where`";
             return Err(Error::new(ErrorKind::Refused, message).into());
         }
-        let places = self.table.target.key.iter().copied().chain(cells.iter().map(|cell| cell.0));
-        let columns: Vec<_> = places.map(|place| self.column(place)).collect();
-        let marks = vec!["?"; columns.len()].join(", ");
-        let sql =
-            format!("{} INTO {} ({}) VALUES ({marks})", self.verb("INSERT"), self.name(), columns.join(", "));
-        let values = key.iter().chain(cells.iter().map(|cell| &cell.1)).cloned().collect();
-        match self.transaction.run(&sql, values).await {
+        match self.insert(&[(key, cells)]).await {
             Err(Failure::Duplicate(_)) if self.update(key, cells).await? => Ok(()),
-            inserted => inserted.map(drop),
+            inserted => inserted,
         }
+    }
+
+    /// The rows must all have the same columns.
+    pub(super) async fn insert(&mut self, rows: &[(&[Value], &Cells)]) -> Result<(), Failure> {
+        let places = self.table.target.key.iter().copied().chain(rows[0].1.iter().map(|cell| cell.0));
+        let columns: Vec<_> = places.map(|place| self.column(place)).collect();
+        let marks = vec![format!("({})", vec!["?"; columns.len()].join(", ")); rows.len()].join(", ");
+        let sql =
+            format!("{} INTO {} ({}) VALUES {marks}", self.verb("INSERT"), self.name(), columns.join(", "));
+        let values = rows.iter().flat_map(|(key, cells)| key.iter().chain(cells.iter().map(|cell| &cell.1)));
+        self.transaction.run(&sql, values.cloned().collect()).await.map(drop)
     }
 
     /// Says whether there was a row.
@@ -88,34 +93,16 @@ impl Statements<'_, '_> {
     /// Makes increments, each of another key.
     pub(super) async fn add(&mut self, changes: &[Change]) -> Result<(), Failure> {
         let places: BTreeSet<usize> = changes.iter().flat_map(amounts).map(|cell| cell.0).collect();
-        let each = (places.len() + 1) * (self.table.target.key.len() + 1);
-        for changes in changes.chunks((MAX_SUM_VALUES / each).clamp(1, MAX_SUM_ROWS)) {
-            let rows = changes.iter().cycle().take(padded(changes.len()));
-            let keys = || rows.clone().flat_map(|change| change.key.iter().cloned());
-            let (mut settings, mut values) = (Vec::new(), Vec::new());
-            let cases = format!("WHEN {} THEN CAST(? AS SIGNED) ", self.key()).repeat(padded(changes.len()));
-            for &place in &places {
-                settings.push(format!("{0} = {1}", self.column(place), self.sum(place, &cases)));
-                for change in rows.clone() {
-                    let amount = amounts(change).iter().find(|cell| cell.0 == place);
-                    values.extend(
-                        change
-                            .key
-                            .iter()
-                            .cloned()
-                            .chain([amount.map_or(Value::Null, |cell| Value::Int(cell.1))]),
-                    );
-                }
-            }
-            let condition = self.rows(padded(changes.len()));
-            let sql = format!(
-                "{} {} SET {} WHERE {condition}",
-                self.verb("UPDATE"),
-                self.name(),
-                settings.join(", ")
-            );
-            values.extend(keys());
-            if self.transaction.run(&sql, values).await?.matched < changes.len() as u64 {
+        for changes in changes.chunks(self.rows_at_once(places.len())) {
+            let cases = self.cases("CAST(? AS SIGNED)", changes.len());
+            let sums = places.iter().map(|&place| (place, self.sum(place, &cases))).collect();
+            let amount = |change: &Change, place| {
+                amounts(change)
+                    .iter()
+                    .find(|cell| cell.0 == place)
+                    .map_or(Value::Null, |cell| Value::Int(cell.1))
+            };
+            if !self.update_by_cases(changes, sums, amount).await? {
                 return Err(no_row().into());
             }
             if self.table.sqlite {
@@ -125,9 +112,45 @@ impl Statements<'_, '_> {
         Ok(())
     }
 
+    /// How many rows may share a statement that sets so many columns.
+    pub(super) fn rows_at_once(&self, columns: usize) -> usize {
+        (MAX_VALUES / ((columns + 1) * (self.table.target.key.len() + 1))).clamp(1, MAX_ROWS)
+    }
+
+    /// An expression that is `value` for each of `count` keys. It takes each key, and then its value.
+    pub(super) fn cases(&self, value: &str, count: usize) -> String {
+        format!("CASE {}END", format!("WHEN {} THEN {value} ", self.key()).repeat(padded(count)))
+    }
+
+    /// Sets columns to expressions that each hold one of [`cases`](Self::cases). Says whether every row was there.
+    pub(super) async fn update_by_cases(
+        &mut self,
+        changes: &[Change],
+        settings: Cells<String>,
+        value: impl Fn(&Change, usize) -> Value,
+    ) -> Result<bool, Failure> {
+        let (count, mut values) = (padded(changes.len()), Vec::new());
+        let rows = || changes.iter().cycle().take(count);
+        for (place, _) in &settings {
+            values
+                .extend(rows().flat_map(|change| change.key.iter().cloned().chain([value(change, *place)])));
+        }
+        values.extend(rows().flat_map(|change| change.key.iter().cloned()));
+        let settings: Vec<_> =
+            settings.iter().map(|(place, to)| format!("{} = {to}", self.column(*place))).collect();
+        let sql = format!(
+            "{} {} SET {} WHERE {}",
+            self.verb("UPDATE"),
+            self.name(),
+            settings.join(", "),
+            self.rows(count)
+        );
+        Ok(self.transaction.run(&sql, values).await?.matched >= changes.len() as u64)
+    }
+
     /// NULL counts as 0, but stays NULL in a row whose amount is NULL, which adds only to other columns.
     fn sum(&self, place: usize, cases: &str) -> String {
-        format!("COALESCE(COALESCE({0}, 0) + CASE {cases}END, {0})", self.column(place))
+        format!("COALESCE(COALESCE({0}, 0) + {cases}, {0})", self.column(place))
     }
 
     /// SQLite turns a sum that overflows into a float.
@@ -164,7 +187,7 @@ impl Statements<'_, '_> {
         if self.table.sqlite { format!("{verb} OR ABORT") } else { verb.to_owned() }
     }
 
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         let table = &self.table.target.table;
         format!("{}.{}", quote(&table.schema), quote(&table.name))
     }
@@ -173,7 +196,7 @@ impl Statements<'_, '_> {
         quote(self.table.name(place))
     }
 
-    fn key(&self) -> String {
+    pub(super) fn key(&self) -> String {
         let parts = self.table.target.key.iter().zip(self.table.keys.placeholders(false));
         parts
             .map(|(&place, mark)| format!("{} = {mark}", self.column(place)))
@@ -182,7 +205,7 @@ impl Statements<'_, '_> {
     }
 
     /// The rows of the cache that have any of `count` keys.
-    fn rows(&self, count: usize) -> String {
+    pub(super) fn rows(&self, count: usize) -> String {
         let keys = vec![self.key(); count].join(" OR ");
         self.table.target.filter.as_ref().map_or(keys.clone(), |filter| format!("({keys}) AND ({filter})"))
     }

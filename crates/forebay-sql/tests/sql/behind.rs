@@ -144,6 +144,69 @@ async fn hot_increments_share_one_statement_and_are_read_without_a_flush() {
     assert_eq!(get(&posts, "8").await, expected.replace(":1}", ":null}"));
 }
 
+/// Each kind of column whose values may share a statement, with awkward values.
+const COLUMNS: [(&str, &str, [&str; 3]); 12] = [
+    ("views", "BIGINT", ["-9223372036854775808", "9223372036854775807", "0"]),
+    ("likes", "INT", ["1", "-1", "2147483647"]),
+    ("big", "BIGINT UNSIGNED", ["9223372036854775807", "18446744073709551615", "1"]),
+    ("price", "DECIMAL(40, 5)", ["\"12345678901234567890123456789012345.00001\"", "-0.000015", "1e3"]),
+    ("ratio", "DOUBLE", ["0.1", "1e300", "-3"]),
+    ("rough", "FLOAT", ["0.1", "16777217", "1e-30"]),
+    ("code", "CHAR(4)", ["\"007\"", "\"a \"", "\"\""]),
+    ("body", "TEXT", ["\"1e3\"", "\"😀 ?'\"", "\" x \""]),
+    ("day", "DATE", ["\"1000-01-01\"", "\"9999-12-31\"", "\"2024-02-29\""]),
+    ("seen", "DATETIME(3)", ["\"2006-02-15T05:03:42.1239\"", "\"2006-02-15\"", "\"1000-01-01T00:00:00\""]),
+    (
+        "stamp",
+        "TIMESTAMP NULL",
+        ["\"2006-02-15T05:03:42Z\"", "\"1970-01-01T00:00:01Z\"", "\"2030-01-01T00:00:00.7Z\""],
+    ),
+    ("size", "ENUM('2', '1', 'é') CHARACTER SET latin1", ["\"1\"", "\"2\"", "\"é\""]),
+];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn puts_and_updates_share_statements_and_store_what_each_would_alone() {
+    let tables = |columns: &[(&str, &str, _)]| {
+        let columns = String::from_iter(columns.iter().map(|(name, kind, _)| format!(", {name} {kind}")));
+        format!(
+            "CREATE TABLE post (id INT PRIMARY KEY{columns}); CREATE TABLE twin (id INT PRIMARY KEY{columns})"
+        )
+    };
+    let (mysql, portable) = (MySql::start(), [COLUMNS[0], COLUMNS[1], COLUMNS[4], COLUMNS[6], COLUMNS[7]]);
+    let fixtures = [
+        (Fixture::on(mysql.database(), &tables(&COLUMNS)).await, &COLUMNS[..]),
+        (Fixture::sqlite(&tables(&portable)).await, &portable[..]),
+    ];
+    let (log, mut random) = (mysql.log_statements().await, fastrand::Rng::with_seed(1));
+    for (fixture, columns) in fixtures {
+        let redis = Redis::start();
+        let (_forebay, posts) = node(&redis, fixture.table("post"), NEVER).await.unwrap();
+        let twin = fixture.table("twin").unfollowed().await.unwrap();
+        let twin_sink = twin.sink(&[]).await.unwrap();
+        let keys = Vec::from_iter((0..70).map(|id| id.to_string()));
+        // New rows, then old and new, then updates.
+        for (keys, kind) in
+            [(&keys[10..50], Write::Put as fn(_) -> _), (&keys, Write::Put), (&keys, Write::Update)]
+        {
+            let mut writes = Vec::new();
+            for key in keys {
+                let cells = columns.iter().map(|(name, _, values)| {
+                    format!("{name:?}:{}", values.get(random.usize(..4)).unwrap_or(&"null"))
+                });
+                let write = kind(document(&format!("{{{}}}", Vec::from_iter(cells).join(","))));
+                twin_sink.write(key, &write).await.unwrap();
+                writes.push((key, write));
+            }
+            let before = log.count("").await;
+            assert!(posts.write_many(writes).await.iter().all(Result::is_ok));
+            posts.flush().await.unwrap();
+            assert!(log.count("").await - before < 30);
+            let stored = fixture.table("post").unfollowed().await.unwrap();
+            assert_eq!(load(&stored, keys).await, load(&twin, keys).await);
+        }
+    }
+}
+
 #[tokio::test]
 async fn what_the_schema_shows_to_be_wrong_is_refused_before_it_is_queued() {
     let setup =

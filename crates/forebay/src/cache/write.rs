@@ -1,7 +1,10 @@
 //! The write path of one cache.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::engine::Engine;
 use super::read::NO_LOADER;
@@ -10,6 +13,9 @@ use crate::origin::admission::shielded;
 use crate::write::behind::Behind;
 use crate::write::{in_doubt, is_refusal};
 use crate::{Error, ErrorKind, Write, Written};
+
+/// The most writes of one call that wait for the queue at once.
+const WRITES_AT_ONCE: usize = 1024;
 
 impl Engine {
     pub(super) fn behind(&self) -> Option<&Arc<Behind>> {
@@ -28,22 +34,55 @@ impl Engine {
     }
 
     pub(super) async fn write(self: &Arc<Self>, spelling: String, write: Write) -> Result<Written, Error> {
+        self.end_write(self.begin_write(spelling, write).await).await
+    }
+
+    /// Those that are written behind wait together, and so share round trips and syncs.
+    pub(super) async fn write_all(
+        self: &Arc<Self>,
+        writes: Vec<(String, Write)>,
+    ) -> Vec<Result<Written, Error>> {
+        let (mut outcomes, mut writes) = (Vec::with_capacity(writes.len()), writes.into_iter());
+        while writes.len() > 0 {
+            let mut begun = Vec::new();
+            for (spelling, write) in writes.by_ref().take(WRITES_AT_ONCE) {
+                begun.push(self.begin_write(spelling, write).await);
+            }
+            for begun in begun {
+                outcomes.push(self.end_write(begun).await);
+            }
+        }
+        outcomes
+    }
+
+    /// Once this returns, no later write can overtake this one.
+    async fn begin_write(
+        self: &Arc<Self>,
+        spelling: String,
+        write: Write,
+    ) -> Result<impl Future<Output = Result<Written, Error>> + use<>, Error> {
         let writer = self.writer.as_ref().ok_or_else(|| {
             let name = &self.core.local.name;
             let message = format!("the cache {name:?} is read-only: give it write_through or write_behind");
             Error::new(ErrorKind::ReadOnly, message)
         })?;
-        let written = async {
-            let ident = self.names.identify(&spelling).await?;
-            if let Some(behind) = writer.behind() {
-                return behind.write(ident, write).await.map(|()| Written::default());
-            }
-            // In a task of its own, so that a write is followed by its invalidation even if the caller goes away.
-            let task = self.core.node.runtime.spawn(Arc::clone(self).write_through(spelling, write));
-            task.await.map_err(|cause| in_doubt(&Error::origin(cause)))?
-        };
-        let written = written.await;
-        (if written.is_ok() { &writer.accepted } else { &writer.failed }).fetch_add(1, Relaxed);
+        let ident = self.names.identify(&spelling).await?;
+        if let Some(behind) = writer.behind() {
+            return Ok(behind.enqueue(ident, write).await?.map_ok(|()| Written::default()).left_future());
+        }
+        // In a task of its own, so that a write is followed by its invalidation even if the caller goes away.
+        let task = self.core.node.runtime.spawn(Arc::clone(self).write_through(spelling, write));
+        Ok(ready(task.await.map_err(|cause| in_doubt(&Error::origin(cause)))?).right_future())
+    }
+
+    async fn end_write(
+        &self,
+        begun: Result<impl Future<Output = Result<Written, Error>>, Error>,
+    ) -> Result<Written, Error> {
+        let written = async { begun?.await }.await;
+        if let Some(writer) = &self.writer {
+            (if written.is_ok() { &writer.accepted } else { &writer.failed }).fetch_add(1, Relaxed);
+        }
         written
     }
 

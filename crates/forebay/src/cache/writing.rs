@@ -106,6 +106,20 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         self.engine.write(spelled(key), write).boxed().await
     }
 
+    /// Makes writes in order, and gives the outcome of each, as [`write`](Self::write) would. Written behind, they
+    /// share round trips.
+    pub async fn write_many<'a, Q>(
+        &self,
+        writes: impl IntoIterator<Item = (&'a Q, Write)>,
+    ) -> Vec<Result<Written, Error>>
+    where
+        K: Borrow<Q>,
+        Q: Key + ?Sized,
+    {
+        let writes = writes.into_iter().map(|(key, write)| (spelled(key), write)).collect();
+        self.engine.write_all(writes).boxed().await
+    }
+
     /// Creates a key's value, or overwrites it. See [`write`](Self::write).
     pub async fn put<Q>(&self, key: &Q, value: &V) -> Result<(), Error>
     where

@@ -161,13 +161,19 @@ impl Behind {
         self.flusher.queue.status().await.inspect(|status| *self.status.lock() = *status)
     }
 
-    /// Returns once the write is durable, and its key is invalidated.
-    pub(crate) async fn write(&self, ident: Ident, write: Write) -> Result<(), Error> {
+    /// Gives the write its place in the order. The future ends once it is durable, and its key is invalidated.
+    pub(crate) async fn enqueue(
+        &self,
+        ident: Ident,
+        write: Write,
+    ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
         shielded(self.sink().check(ident.spelling(), &write)).await?;
         let (done, outcome) = oneshot::channel();
         self.enqueuer.push(Request { ident, write, done }).map_err(|_| enqueue::full())?;
         self.enqueuer.work().arrivals.fetch_add(1, Relaxed);
-        outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Redis, "the runtime has shut down")))
+        Ok(async {
+            outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Redis, "the runtime has shut down")))
+        })
     }
 
     pub(crate) async fn flush(&self) -> Result<(), Error> {
