@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use forebay::Error;
 
@@ -32,6 +33,7 @@ struct Inner {
     driver: Driver,
     follow: Follow,
     collations: Collations,
+    has_read_binlog: AtomicBool,
 }
 
 /// The settings of a [`Database`].
@@ -61,7 +63,12 @@ impl DatabaseBuilder {
             return Err(Error::config("max_connections must be from 1 to 10000"));
         }
         let driver = Driver::connect(&self.url, self.max_connections).await?;
-        Ok(Database(Arc::new(Inner { driver, follow: self.follow, collations: Default::default() })))
+        Ok(Database(Arc::new(Inner {
+            driver,
+            follow: self.follow,
+            collations: Default::default(),
+            has_read_binlog: false.into(),
+        })))
     }
 }
 
@@ -96,6 +103,11 @@ impl Database {
 
     pub(crate) fn driver(&self) -> &Driver {
         &self.0.driver
+    }
+
+    /// Whether the user has been seen to have the grants for it.
+    pub(crate) fn has_read_binlog(&self) -> &AtomicBool {
+        &self.0.has_read_binlog
     }
 
     pub(crate) fn collations(&self) -> &Collations {

@@ -1,5 +1,7 @@
 //! Whether a server is set up to be followed. Start-up, each reconnection and `forebay doctor` share these checks.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use mysql_async::Row;
 
 use super::Binlog;
@@ -30,11 +32,7 @@ pub(super) async fn all(
     let mut may_read = false;
     if let Some(status) = status {
         findings.extend(filters(&column(&status, 2), &column(&status, 3), schemas));
-        let head = server::head(session).await?;
-        may_read = match Stream::open(binlog.connect().await?, &head, Patience::default()).await {
-            Err(fault) if fault.is_denied() => false,
-            stream => stream.map(|_| true)?,
-        };
+        may_read = may_stream(binlog, session).await?;
     }
     if !may_read {
         let grant =
@@ -42,6 +40,19 @@ pub(super) async fn all(
         findings.push(Finding::fault("the user may not read the binlog", grant));
     }
     Ok(findings)
+}
+
+/// Trying costs the server a connection and a thread, so it is not repeated for each cache.
+async fn may_stream(binlog: &Binlog, session: &mut Session) -> Result<bool, Fault> {
+    let known = binlog.database.has_read_binlog();
+    if !known.load(Relaxed) {
+        let head = server::head(session).await?;
+        match Stream::open(binlog.connect().await?, &head, Patience::default()).await {
+            Err(fault) if fault.is_denied() => return Ok(false),
+            stream => stream.map(|_| known.store(true, Relaxed))?,
+        }
+    }
+    Ok(true)
 }
 
 /// The checks without which following would seem to work, and be wrong.
