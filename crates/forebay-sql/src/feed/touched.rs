@@ -24,11 +24,23 @@ pub(super) enum Part<'a> {
 
 /// The values of a watch's columns in one row, packed so that short ones need no allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Values(SmallVec<[u8; 24]>);
+pub(super) struct Values(SmallVec<[u8; INLINE]>);
+
+const INLINE: usize = 24;
 
 impl Values {
     #[inline]
     pub(super) fn push(&mut self, part: Part<'_>) {
+        // A lone short value, the usual key, is laid out with one copy.
+        if let (Part::Spelled(text), true) = (part, self.0.is_empty())
+            && text.len() <= INLINE - 5
+        {
+            let mut bytes = [0; INLINE];
+            (bytes[0], bytes[1]) = (1, text.len() as u8);
+            bytes[5..5 + text.len()].copy_from_slice(text);
+            self.0 = SmallVec::from_buf_and_len(bytes, 5 + text.len());
+            return;
+        }
         let (tag, fields): (u8, &[&[u8]]) = match part {
             Part::Null => (0, &[]),
             Part::Spelled(text) => (1, &[text]),
@@ -41,6 +53,7 @@ impl Values {
         }
     }
 
+    #[inline]
     pub(super) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
         fn field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
             let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
@@ -99,12 +112,12 @@ impl Touched {
         matches!(self.0.get(&watch), Some(Keys::All))
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
+    /// Leaves `other` empty.
+    pub(super) fn merge(&mut self, other: &mut Self) {
         if self.is_empty() {
-            *self = other;
-            return;
+            return std::mem::swap(self, other);
         }
-        for (watch, keys) in other.0 {
+        for (watch, keys) in other.0.drain() {
             let own = self.keys(watch);
             match keys {
                 Keys::Some { values, .. } => values.into_iter().for_each(|values| own.add(values)),

@@ -126,11 +126,17 @@ async fn name_keys(naming: &dyn Naming, keys: &[Values]) -> Result<Vec<Name>, Er
 }
 
 /// A key with a NULL in it equals no key, so it has no spelling.
+#[inline]
 fn spelling(key: &Values) -> Result<Option<Cow<'_, str>>, Error> {
-    let parts: Option<smallvec::SmallVec<[&str; 4]>> = key.parts().map(text).collect::<Result<_, _>>()?;
-    Ok(parts.map(|parts| if let [only] = parts[..] { only.into() } else { join_key(&parts).into() }))
+    let mut parts = key.parts();
+    if let (Some(only), None) = (parts.next(), parts.next()) {
+        return Ok(text(only)?.map(Cow::from));
+    }
+    let parts: Option<Vec<&str>> = key.parts().map(text).collect::<Result<_, _>>()?;
+    Ok(parts.map(|parts| join_key(&parts).into()))
 }
 
+#[inline]
 fn text(part: Part<'_>) -> Result<Option<&str>, Error> {
     match part {
         Part::Null => Ok(None),

@@ -153,20 +153,27 @@ impl Work for Courier {
 
 impl Courier {
     async fn deliver(&self, jobs: &[Job]) -> Result<(), Error> {
-        let (mut keys, mut changed, mut cleared) = (Vec::new(), HashMap::default(), HashSet::default());
+        let (mut changed, mut cleared) = (HashMap::default(), HashSet::default());
+        // The keys lie end to end, since the follower's batches have thousands.
+        let (mut bytes, mut keys) = (Vec::new(), Vec::new());
         for Job { cache, change, stored, .. } in jobs {
             cache.sent_at.store(clock::now(), SeqCst);
             match change {
                 Change::All => _ = cleared.insert(&cache.name),
                 Change::Names(names) => {
-                    keys.extend(names.iter().filter(|_| !stored).map(|name| cache.redis_key(name)));
-                    changed.entry((cache.id, &cache.name)).or_insert_with(Vec::new).extend_from_slice(names);
+                    for name in names.iter().filter(|_| !stored) {
+                        let start = bytes.len();
+                        bytes.extend_from_slice(&cache.prefix);
+                        bytes.extend_from_slice(name);
+                        keys.push(start..bytes.len());
+                    }
+                    changed.entry((cache.id, &cache.name)).or_insert_with(Vec::new).extend(names);
                 }
             }
         }
         let Link { redis, log, unconfirmed, .. } = &*self.link;
         let before = redis.view();
-        shared::delete(redis, &keys).await?;
+        shared::delete(redis, &Vec::from_iter(keys.into_iter().map(|key| &bytes[key]))).await?;
         // Readers repeat the deletes if they see other primaries than these. No reader sees the view 0.
         let view = if redis.view() == before { before.0 } else { 0 };
         let clears = cleared.into_iter().map(|cache| Message::Epoch {
@@ -212,12 +219,17 @@ impl Courier {
     }
 }
 
-fn changes(sender: u64, view: u64, cache: &str, names: &[Name]) -> impl Iterator<Item = Message> {
-    let message = move |names: &[Name]| Message::Changed {
+fn changes<N: AsRef<[u8]>>(
+    sender: u64,
+    view: u64,
+    cache: &str,
+    names: &[N],
+) -> impl Iterator<Item = Message> {
+    let message = move |names: &[N]| Message::Changed {
         sender,
         view,
         cache: cache.to_owned(),
-        names: names.to_vec(),
+        names: names.iter().map(|name| Name::from_slice(name.as_ref())).collect(),
     };
-    runs(names, MESSAGE_BYTES, |name| name.len() + 2).map(message)
+    runs(names, MESSAGE_BYTES, |name| name.as_ref().len() + 2).map(message)
 }

@@ -1,10 +1,12 @@
 //! Drives a feed: for the fleet while this node is elected, and for itself while Redis is absent or down.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use futures_util::stream::{self, BoxStream, Peekable, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -12,16 +14,19 @@ use super::checkpoint::Checkpoint;
 use super::set::{Following, Scope, Set};
 use super::{Fleet, Node};
 use crate::tier::message::Message;
-use crate::{Batch, Error, Tail, Watched, clock};
+use crate::{Batch, Change, Error, Watched, clock};
 
-/// Caches are often built one after another. This lets the set settle before it is followed.
-const SETTLE: Duration = Duration::from_millis(5);
+/// Caches are often built one after another, and each makes a new set, whose follower reads the definition of every
+/// table. So a set is left to settle first, for longer the larger it is.
+const SETTLE_A_WATCH: Duration = Duration::from_millis(5);
 const PAUSE: Duration = Duration::from_millis(200);
 const SAVE_EVERY: Duration = Duration::from_millis(100);
+/// While a batch this large is applied, the next is read. After a small one that would only make batches smaller.
+const READ_AHEAD_NAMES: usize = 1000;
 
 impl Node {
     pub(super) async fn follow(&self, set: &Set) {
-        sleep(SETTLE).await;
+        sleep((SETTLE_A_WATCH * set.members.len() as u32).min(PAUSE)).await;
         let Some(fleet) = &self.fleet else { return self.follow_alone(set).await };
         let (election, lease) = (format!("follower:{:016x}", set.id), self.strictest_staleness() / 3);
         let elected = self.locks.while_elected(&election, lease, || async {
@@ -120,8 +125,7 @@ async fn follow_for_fleet(fleet: &Fleet, set: &Set) -> Result<(), Error> {
 struct Reader<'a> {
     set: &'a Set,
     scope: Scope,
-    tail: Box<dyn Tail>,
-    asks: watch::Receiver<u64>,
+    batches: Peekable<BoxStream<'a, Result<Batch, Error>>>,
     answered: u64,
     _counted: Counted,
 }
@@ -146,15 +150,43 @@ impl<'a> Reader<'a> {
         let new = set.members.iter().zip(&set.digests).filter(|(_, digest)| is_new(digest));
         try_join_all(new.map(|(member, _)| member.target.begin(scope))).await?;
         asks.mark_changed();
-        Ok(Self { set, scope, tail, asks, answered: 0, _counted: Counted::new(&set.following) })
+        let batches = stream::unfold((tail, asks), |(mut tail, mut asks)| async move {
+            Some((tail.next(&mut asks).await, (tail, asks)))
+        });
+        Ok(Self {
+            set,
+            scope,
+            batches: batches.boxed().peekable(),
+            answered: 0,
+            _counted: Counted::new(&set.following),
+        })
     }
 
     /// Applies one batch. Gives the position after it, and the ask that it answers, if that is a new one.
     async fn step(&mut self) -> Result<(Vec<u8>, Option<u64>), Error> {
-        let Batch { changes, position, answers } = self.tail.next(&mut self.asks).await?;
-        let (members, scope) = (&self.set.members, self.scope);
-        try_join_all(changes.into_iter().map(|(index, change)| members[index].target.apply(change, scope)))
-            .await?;
+        let Batch { changes, position, answers } = self.batches.next().await.expect("a feed never ends")?;
+        let (members, scope, mut names) = (&self.set.members, self.scope, 0);
+        for (index, change) in &changes {
+            match change {
+                Change::Names(changed) => names += changed.len(),
+                // The clear does this too, but only once it has come back through the log.
+                Change::All => {
+                    members[*index].changes.watch.naming().iter().for_each(|naming| naming.reset())
+                }
+            }
+        }
+        let applied = try_join_all(
+            changes.into_iter().map(|(index, change)| members[index].target.apply(change, scope)),
+        );
+        let read_ahead = async {
+            Pin::new(&mut self.batches).peek().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            applied = applied => drop(applied?),
+            () = read_ahead, if names >= READ_AHEAD_NAMES => {}
+        }
         let answer = (answers > self.answered).then_some(answers);
         self.answered = self.answered.max(answers);
         Ok((position, answer))

@@ -188,7 +188,7 @@ pub(crate) async fn settle(
 }
 
 /// R1: this deletes each value and its lease together.
-pub(crate) async fn delete(redis: &Redis, keys: &[Vec<u8>]) -> Result<(), Error> {
+pub(crate) async fn delete(redis: &Redis, keys: &[impl AsRef<[u8]>]) -> Result<(), Error> {
     for keys in keys.chunks(4096) {
         let replies = redis.scatter(keys, |group, _| with_keys(Call::command("DEL"), keys, group)).await;
         replies.into_iter().try_for_each(|(_, reply)| reply.map(drop))?;
@@ -196,8 +196,8 @@ pub(crate) async fn delete(redis: &Redis, keys: &[Vec<u8>]) -> Result<(), Error>
     Ok(())
 }
 
-fn with_keys(mut call: Call, keys: &[Vec<u8>], group: &[usize]) -> Call {
-    group.iter().for_each(|&index| _ = call.arg(keys[index].as_slice()));
+fn with_keys(mut call: Call, keys: &[impl AsRef<[u8]>], group: &[usize]) -> Call {
+    group.iter().for_each(|&index| _ = call.arg(keys[index].as_ref()));
     call
 }
 

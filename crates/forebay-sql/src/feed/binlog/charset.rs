@@ -9,9 +9,10 @@ use crate::feed::touched::{Part, Values};
 const KEYS_A_STATEMENT: usize = 128;
 
 /// Replaces each [`Part::Foreign`]. One that the server refuses stays as it is.
-pub(super) async fn to_utf8(keys: Vec<Values>, session: &mut Session) -> Result<Vec<Values>, Fault> {
-    let (mut foreign, mut keys): (Vec<_>, Vec<_>) =
-        keys.into_iter().partition(|key| key.parts().any(|part| matches!(part, Part::Foreign { .. })));
+pub(super) async fn to_utf8(mut keys: Vec<Values>, session: &mut Session) -> Result<Vec<Values>, Fault> {
+    let mut foreign = Vec::from_iter(
+        keys.extract_if(.., |key| key.parts().any(|part| matches!(part, Part::Foreign { .. }))),
+    );
     for chunk in foreign.chunks_mut(KEYS_A_STATEMENT) {
         let columns: Vec<_> = chunk.iter().flat_map(Values::parts).filter_map(conversion).collect();
         let row: Row = match session.one(&format!("SELECT {}", columns.join(", "))).await {

@@ -28,6 +28,8 @@ pub(super) enum Event<'a> {
         id: TransactionId,
         begins: bool,
     },
+    /// The statement `BEGIN`, which is too frequent to be lexed.
+    Begin,
     Query(Query<'a>),
     /// Gives a number to a table, and describes its columns.
     TableMap {
@@ -95,6 +97,7 @@ impl<'a> Event<'a> {
     fn try_parse(code: u8, flags: u16, mut body: Cursor<'a>) -> Option<Self> {
         use Operation::{Delete, Insert, PartialUpdate, Update};
         Some(match code {
+            2 if is_begin(body) => Self::Begin,
             2 => Self::Query(query(body, 0, false)?),
             // LOAD DATA in statement format.
             18 => Self::Query(query(body, 13, false)?),
@@ -125,14 +128,24 @@ impl<'a> Event<'a> {
     }
 }
 
-fn query(mut body: Cursor<'_>, more_header: usize, compressed: bool) -> Option<Query<'_>> {
+fn query(body: Cursor<'_>, more_header: usize, compressed: bool) -> Option<Query<'_>> {
+    let [status, schema, text] = query_parts(body, more_header)?;
+    let (schema, dialect) = (String::from_utf8_lossy(schema), dialect(Cursor(status)));
+    Some(Query { schema, text: plain(text, compressed)?, dialect })
+}
+
+fn is_begin(body: Cursor<'_>) -> bool {
+    matches!(query_parts(body, 0), Some([.., b"BEGIN"]))
+}
+
+/// The session's settings, its default schema, and the statement.
+fn query_parts(mut body: Cursor<'_>, more_header: usize) -> Option<[&[u8]; 3]> {
     let schema_length = body.take(11)?[8];
     let status_length = body.number(2)?;
     body.take(more_header)?;
-    let dialect = dialect(Cursor(body.take(status_length as usize)?));
-    let schema = String::from_utf8_lossy(body.take(schema_length.into())?);
+    let (status, schema) = (body.take(status_length as usize)?, body.take(schema_length.into())?);
     body.byte()?;
-    Some(Query { schema, text: plain(body.0, compressed)?, dialect })
+    Some([status, schema, body.0])
 }
 
 /// Reads the session's settings. Every server writes these five before any other.

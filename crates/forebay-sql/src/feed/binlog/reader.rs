@@ -65,7 +65,8 @@ impl Reader {
                 self.maps.insert(table, (map.to_vec(), reading));
             }
             Event::Rows(rows) => self.rows(&rows),
-            Event::Query(query) => self.query(&query, end, session).await?,
+            Event::Begin => self.transactions.begin(),
+            Event::Query(query) => Box::pin(self.query(&query, end, session)).await?,
             Event::Commit => self.transactions.commit(end),
             Event::Prepare(xid) => self.transactions.prepare(xid),
             // Neither comes inside a transaction, so the last one ended in a way that was not understood.
@@ -108,7 +109,7 @@ impl Reader {
             Statement::XaCommit(xid) => self.transactions.commit_prepared(xid),
             Statement::XaRollback(xid) => self.transactions.roll_back_prepared(xid),
             Statement::Harmless => {}
-            change => Box::pin(self.change(change, end, session)).await?,
+            change => self.change(change, end, session).await?,
         }
         self.transactions.end_statement(end);
         Ok(())

@@ -58,7 +58,7 @@ impl Plan {
     fn try_walk(&self, rows: &Rows<'_>, takes: &[&Take], touched: &mut Touched) -> Option<()> {
         let images = rows.images().filter(|_| rows.columns == self.widths.len())?;
         let mut images = Cursor(&images);
-        let mut cells = vec![Cell::Absent; 2 * rows.columns];
+        let mut cells = smallvec::SmallVec::<[Cell; 32]>::from_elem(Cell::Absent, 2 * rows.columns);
         let (first, second) = cells.split_at_mut(rows.columns);
         let counts =
             rows.present.map(|present| (0..rows.columns).filter(|&index| bit(present, index)).count());

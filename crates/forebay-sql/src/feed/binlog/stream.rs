@@ -38,7 +38,8 @@ pub(super) struct Stream {
     pub created: u32,
     /// How many bytes of events inflated from a compressed transaction are still to come.
     inflating: usize,
-    heard: Instant,
+    /// Since when it has been waited for in vain.
+    silent_since: Option<Instant>,
     patience: Patience,
 }
 
@@ -55,7 +56,7 @@ impl Stream {
             .with_pos(from.place.offset);
         let events = bounded(session.conn.get_binlog_stream(request)).await?;
         let mut stream =
-            Self { events, place: from.place, created: 0, inflating: 0, heard: Instant::now(), patience };
+            Self { events, place: from.place, created: 0, inflating: 0, silent_since: None, patience };
         loop {
             let raw = stream.next().await?;
             if matches!(parse(&raw), Event::Format) {
@@ -68,26 +69,32 @@ impl Stream {
     /// Waits for an event. It is safe to cancel.
     pub(super) async fn next(&mut self) -> Result<RawEvent, Fault> {
         let silence = SILENCE * (1 << self.patience.0.load(Ordering::Relaxed).min(6));
-        let Ok(item) = tokio::time::timeout_at(self.heard + silence, self.events.next()).await else {
+        let deadline = *self.silent_since.get_or_insert_with(Instant::now) + silence;
+        let Ok(item) = tokio::time::timeout_at(deadline, self.events.next()).await else {
             self.patience.0.fetch_add(1, Ordering::Relaxed);
             return Err(
                 Error::origin(format!("the binlog connection has been silent for {silence:?}")).into()
             );
         };
-        self.heard = Instant::now();
+        self.silent_since = None;
         checked(item)
     }
 
     /// An event that has arrived already.
+    #[inline]
     pub(super) fn ready(&mut self) -> Result<Option<RawEvent>, Fault> {
-        let item = tokio::task::coop::unconstrained(self.events.next()).now_or_never();
-        if item.is_some() {
-            self.heard = Instant::now();
+        let Some(item) = tokio::task::coop::unconstrained(self.events.next()).now_or_never() else {
+            return Ok(None);
+        };
+        self.silent_since = None;
+        match item {
+            Some(Ok(raw)) => Ok(Some(raw)),
+            failed => checked(failed).map(Some),
         }
-        item.map(checked).transpose()
     }
 
     /// Reads an event, and moves past it.
+    #[inline]
     pub(super) fn read<'a>(&mut self, raw: &'a RawEvent) -> Result<Event<'a>, Fault> {
         let (header, event) = (raw.header(), parse(raw));
         if self.inflating > 0 {
@@ -122,6 +129,7 @@ impl Stream {
     }
 }
 
+#[inline]
 fn parse(raw: &RawEvent) -> Event<'_> {
     Event::parse(raw.header().event_type_raw(), raw.header().flags_raw(), raw.data())
 }

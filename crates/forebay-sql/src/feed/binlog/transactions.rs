@@ -86,7 +86,7 @@ impl Transactions {
     pub(super) fn commit(&mut self, end: Place) {
         let id = mem::replace(&mut self.id, TransactionId::Other);
         if !self.open.is_empty() {
-            self.committed.merge(mem::take(&mut self.open));
+            self.committed.merge(&mut self.open);
             self.commits.add(id, end);
         }
         self.state = State::Between;
@@ -108,7 +108,7 @@ impl Transactions {
 
     pub(super) fn commit_prepared(&mut self, xid: Xid) {
         match self.prepared.remove(&xid) {
-            Some(touched) => self.open.merge(touched),
+            Some(mut touched) => self.open.merge(&mut touched),
             None => self.touch_all(),
         }
         if !self.open.is_empty() {

@@ -121,6 +121,23 @@ async fn inserts_renames_and_new_shapes_reach_a_node_that_does_not_follow() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sync_covers_every_batch_of_a_follower_that_reads_ahead() {
+    let (db, database) = private(&[], &format!("{A_AND_B}; {} UPDATE a SET n = 0", doubled("a", 12))).await;
+    let (redis, keys) = (Redis::start(), Vec::from_iter(1..=4096));
+    let node = node(&database, &redis).await;
+    let cache = counters(&node, &database, "a").await;
+    let read = async || {
+        synced(&node).await;
+        eventually("a read", || async { cache.get_many(&keys).await.is_ok() }).await;
+        Vec::from_iter(cache.get_many(&keys).await.unwrap().iter().map(|row| row.as_ref().unwrap().n))
+    };
+    assert_eq!(read().await, [0; 4096]);
+    let quarters = (0..4).map(|quarter| format!("UPDATE a SET n = 1 WHERE id % 4 = {quarter};"));
+    db.run(&String::from_iter(quarters)).await;
+    assert_eq!(read().await, [1; 4096]);
+}
+
 #[tokio::test]
 async fn a_cache_with_its_own_loader_is_kept_fresh_without_redis() {
     let (db, database) = shared(A_AND_B).await;
