@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::terminal::{progress, say};
 use super::{ConfigFile, start_logging};
-use crate::service::Service;
+use crate::service::{Served, Service};
 
 #[derive(Args)]
 pub(super) struct Audit {
@@ -29,12 +29,14 @@ impl Audit {
 
     async fn audit(&self, service: &Service) -> Result<usize> {
         let named: Vec<_> = self.caches.iter().map(String::as_str).collect();
+        let names = if named.is_empty() { service.cache_names() } else { named };
+        let caches =
+            names.iter().map(|name| service.cache(name.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let bar = progress("auditing".to_owned());
+        let audits = Served::audit(&caches, |more| bar.inc(more)).await;
+        drop(bar);
         let mut differed = 0;
-        for name in if named.is_empty() { service.cache_names() } else { named } {
-            let bar = progress(format!("auditing {name}"));
-            let audit = service.cache(name.as_bytes())?.audit(|more| bar.inc(more)).await;
-            drop(bar);
-            let audit = audit.with_context(|| format!("cannot audit {name}"))?;
+        for (name, audit) in names.iter().zip(audits.context("cannot audit")?) {
             for key in &audit.differed {
                 say(format_args!("repaired {name}:{}", key.escape_debug()));
             }

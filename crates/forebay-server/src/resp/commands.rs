@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use forebay::Error;
 
 use super::parser::Words;
-use super::session::{Outcome, Reply, Session, Step};
+use super::session::{Change, Outcome, Reply, Session, Step};
 use super::writer::{Failure, Writer};
 use super::{columns, handshake, reads, writes};
 use crate::access::{Access, READ_TOKEN_ONLY};
-use crate::service::{excerpt, invalidate_many};
+use crate::service::excerpt;
 
 struct Command {
     name: &'static str,
@@ -116,11 +116,7 @@ fn acknowledged<'s>(operation: impl Future<Output = Result<(), Error>> + Send + 
 fn invalidate<'s>(session: &mut Session<'s>, keys: Words<'_>, _: &mut Writer) -> Outcome<'s> {
     let service = session.service;
     let keys = keys.iter().map(|key| service.locate(key).map(|(cache, key)| (cache, key.to_owned())));
-    let keys = keys.collect::<Result<Vec<_>, _>>()?;
-    Ok(Step::Barrier(Box::pin(async move {
-        invalidate_many(&keys).await?;
-        Ok(Reply::Integer(keys.len() as i128))
-    })))
+    Ok(Step::Change(Change::Invalidate(keys.collect::<Result<_, _>>()?)))
 }
 
 fn clear<'s>(session: &mut Session<'s>, arguments: Words<'_>, _: &mut Writer) -> Outcome<'s> {

@@ -5,9 +5,11 @@
 //! - A miss leaves a gap in the output, and the next request is read. All gaps are loaded together, so that they
 //!   share batches.
 //! - Any other command that must wait is a barrier: it starts after all before it, and ends before any after it.
+//!   A run of one command that changes rows is one barrier.
 //! - A large request or reply counts against `client_memory` until the output has been sent. One that does not fit is
 //!   answered with an error, before it has changed anything.
 
+mod changes;
 mod columns;
 mod commands;
 #[cfg(any(test, fuzzing))]
@@ -27,13 +29,14 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Buf;
+use forebay::Error;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use self::gaps::Waiting;
 use self::parser::{Limits, Parser};
-use self::session::{Reply, Session, Step};
+use self::session::{Change, Reply, Session, Step};
 use self::socket::{Received, Socket};
 use self::writer::{Failure, Writer};
 use crate::access::Access;
@@ -48,6 +51,8 @@ pub(crate) const TOO_MANY_CLIENTS: &str = "-ERR max number of clients reached: r
 const HIGH_WATER: usize = ALLOWANCE;
 /// About what a command keeps for each of its arguments, besides the text.
 const WORD_BYTES: usize = 64;
+/// A run of changes ends with the request that brings it to this size.
+const MAX_RUN_BYTES: usize = 32 << 10;
 /// The most that a client may send ahead of the replies that it has read.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 
@@ -122,11 +127,13 @@ impl<'s> Connection<'s> {
                 Step::Load(load) => self.waiting.push(load, &mut self.output, &mut self.socket),
                 Step::Barrier(operation) => {
                     self.waiting.settle(&mut self.output, &mut self.socket).await?;
-                    match operation.await {
-                        Ok(Reply::Integer(count)) => self.output.integer(count),
-                        Ok(Reply::Nil) => self.output.bulk_or_nil(None::<&str>),
-                        Ok(Reply::Ok) => self.output.ok(),
-                        Err(error) => self.output.failure(&error.into()),
+                    let reply = operation.await;
+                    self.reply(reply);
+                }
+                Step::Change(first) => {
+                    self.waiting.settle(&mut self.output, &mut self.socket).await?;
+                    if Box::pin(self.change(first)).await.is_break() {
+                        return Ok(ControlFlow::Break(()));
                     }
                 }
                 Step::Close => return Ok(ControlFlow::Break(())),
@@ -139,6 +146,42 @@ impl<'s> Connection<'s> {
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    /// Makes `first` together with the like requests that follow it in the input.
+    async fn change(&mut self, first: Change<'s>) -> ControlFlow<()> {
+        let (mut run, mut flow) = (vec![first], ControlFlow::Continue(()));
+        let (written, unread) = (self.output.bytes.len(), self.socket.input.len());
+        while unread - self.socket.input.len() < MAX_RUN_BYTES
+            && parser::next_command(&self.socket.input)
+                .is_some_and(|command| changes::admits(&run[0], command))
+        {
+            match self.next_step() {
+                Some(Step::Change(change)) => {
+                    run.push(change);
+                    continue;
+                }
+                Some(Step::Close) => flow = ControlFlow::Break(()),
+                _ => {}
+            }
+            break;
+        }
+        // The error of a request that ended the run.
+        let later = self.output.bytes.split_off(written);
+        for reply in changes::make(self.session.service, &run).await {
+            self.reply(reply);
+        }
+        self.output.raw(&later);
+        flow
+    }
+
+    fn reply(&mut self, reply: Result<Reply, Error>) {
+        match reply {
+            Ok(Reply::Integer(count)) => self.output.integer(count),
+            Ok(Reply::Nil) => self.output.bulk_or_nil(None::<&str>),
+            Ok(Reply::Ok) => self.output.ok(),
+            Err(error) => self.output.failure(&error.into()),
+        }
     }
 
     /// Parses the next request, if it is whole, and runs as much of it as needs no waiting.

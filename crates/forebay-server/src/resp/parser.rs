@@ -156,6 +156,13 @@ impl Parser {
     }
 }
 
+/// The command of the request that starts `input`, if that is an array and has come so far.
+pub(super) fn next_command(input: &[u8]) -> Option<&[u8]> {
+    let (_, start) = header(b'*', input).ok()?.filter(|&(count, _)| count > 0)?;
+    let (length, size) = header(b'$', &input[start..]).ok()??;
+    input[start + size..].get(..length)
+}
+
 /// Reads a line such as `$5\r\n`, and returns its number and its size.
 fn header(marker: u8, input: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
     let mut number = 0_usize;

@@ -1,12 +1,12 @@
 //! What a command is given, and what it gives back.
 
-use forebay::Error;
+use forebay::{Document, Error};
 use futures_util::future::BoxFuture;
 
 use super::gaps::Load;
 use super::writer::Failure;
 use crate::access::Access;
-use crate::service::Service;
+use crate::service::{Served, Service};
 
 /// What one connection has said of itself.
 pub(super) struct Session<'s> {
@@ -27,9 +27,22 @@ pub(super) enum Step<'s> {
     Done,
     /// Its reply has gaps, for rows that are not in memory.
     Load(Load<'s>),
-    /// It has not begun.
+    /// Neither of these has begun.
     Barrier(BoxFuture<'s, Result<Reply, Error>>),
+    Change(Change<'s>),
     Close,
+}
+
+pub(super) enum Change<'s> {
+    Invalidate(Vec<(&'s Served, String)>),
+    Row(&'s Served, String, Edit),
+}
+
+pub(super) enum Edit {
+    Put(Document),
+    Update(Vec<(String, String)>),
+    Increment(String, i64),
+    Delete,
 }
 
 pub(super) enum Reply {

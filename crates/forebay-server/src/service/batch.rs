@@ -92,6 +92,7 @@ fn first_part<'k, 's>(
 /// Drops `keys` from every tier of every node.
 pub(crate) async fn invalidate_many(keys: &[(&Served, String)]) -> Result<(), Error> {
     let invalidations = by_cache(keys).map(|(served, places)| {
+        served.doubt_rows();
         served.cache.invalidate_many(places.iter().map(|place| keys[*place].1.as_str()).collect::<Vec<_>>())
     });
     try_join_all(invalidations).await.map(drop)

@@ -5,6 +5,7 @@ mod checks;
 mod connect;
 mod evict;
 mod examine;
+mod found;
 mod open;
 mod row_size;
 mod served;
@@ -75,7 +76,9 @@ impl Service {
 
     /// Returns once this node has applied all that was committed before the call.
     pub(crate) async fn sync(&self) -> Result<(), Error> {
-        tokio::try_join!(self.forebay.sync(), self.evictions.sync()).map(drop)
+        tokio::try_join!(self.forebay.sync(), self.evictions.sync())?;
+        self.caches.values().for_each(Served::doubt_rows);
+        Ok(())
     }
 
     /// Returns once acknowledged writes are in the database.

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use forebay::{Error, Forebay};
 use forebay_sql::{Database, Json, Rows};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::connect::{Given, connect, open_database};
 use super::evict::Evictions;
@@ -18,6 +18,8 @@ use crate::config::{CacheConfig, Config, Pin, WriteMode};
 
 /// A sixth of the origin's default timeout.
 const GLANCE: Duration = Duration::from_millis(500);
+/// A cache takes a few dozen statements to open, one after another.
+const OPENED_AT_ONCE: usize = 8;
 
 impl Service {
     /// Connects, and builds the caches of a config that has been checked.
@@ -26,14 +28,15 @@ impl Service {
         let namespace = config.namespace.as_deref().unwrap_or(database.name());
         let forebay = connect(config, namespace).await?;
         let glance = config.origin.timeout.map_or(GLANCE, |timeout| GLANCE.max(timeout / 6));
-        let mut caches = HashMap::default();
+        let (mut opening, node, source) = (Vec::new(), &forebay, &database);
         for (name, cache) in &config.caches {
-            let served = open_cache(&forebay, &database, name, cache, glance).await;
-            caches.insert(
-                name.clone().into_bytes(),
-                served.map_err(|error| config.blame(&["cache", name], error))?,
-            );
+            opening.push(async move {
+                let served = open_cache(node, source, name, cache, glance).await;
+                let served = served.map_err(|error| config.blame(&["cache", name], error));
+                served.map(|served| (name.clone().into_bytes(), served))
+            });
         }
+        let caches = stream::iter(opening).buffered(OPENED_AT_ONCE).try_collect().await?;
         Ok(Self {
             namespace: namespace.to_owned(),
             evictions: Evictions::start(config, namespace, &forebay, &database).await?,
@@ -78,8 +81,8 @@ pub(super) async fn open_cache(
         .given(hottest, |cache, count| cache.pin_hottest(count));
     let cache = match &writing {
         None => cache.build()?,
-        Some(Writing { sink, behind: false }) => cache.write_through(sink.clone()).build()?,
-        Some(Writing { sink, behind: true }) => {
+        Some(Writing { sink, behind: false, .. }) => cache.write_through(sink.clone()).build()?,
+        Some(Writing { sink, behind: true, .. }) => {
             cache
                 .write_behind(sink.clone())
                 .given(config.durability, |cache, durability| cache.durability(durability))
@@ -106,7 +109,11 @@ async fn writing(rows: &Rows<Json>, config: &CacheConfig) -> Result<Option<Writi
     let Some(mode) = config.write else { return Ok(None) };
     let counters: Vec<_> =
         config.counters.iter().flat_map(|counters| &counters.0).map(String::as_str).collect();
-    Ok(Some(Writing { sink: rows.sink(&counters).await?, behind: mode == WriteMode::Behind }))
+    Ok(Some(Writing {
+        sink: rows.sink(&counters).await?,
+        behind: mode == WriteMode::Behind,
+        found: Default::default(),
+    }))
 }
 
 async fn rows(database: &Database, name: &str, config: &CacheConfig) -> Result<Rows<Json>, Error> {

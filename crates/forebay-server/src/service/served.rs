@@ -6,6 +6,7 @@ use forebay::{Answer, Audit, Cache, Error, Tier};
 use forebay_sql::{Json, Rows, TableSink};
 
 use super::excerpt;
+use super::found::Found;
 use super::row_size::RowSize;
 
 pub(crate) struct Served {
@@ -24,6 +25,7 @@ pub(crate) struct Served {
 pub(crate) struct Writing {
     pub(super) sink: TableSink<Json>,
     pub(super) behind: bool,
+    pub(super) found: Found,
 }
 
 impl Served {
@@ -65,7 +67,13 @@ impl Served {
         self.cache.read(key).await.inspect(|answer| self.row_size.note(std::slice::from_ref(answer)))
     }
 
+    /// G2: what writes have found of which rows exist no longer counts.
+    pub(super) fn doubt_rows(&self) {
+        self.writing.iter().for_each(|writing| writing.found.forget());
+    }
+
     pub(crate) async fn clear(&self) -> Result<(), Error> {
+        self.doubt_rows();
         self.cache.clear().await
     }
 
@@ -77,8 +85,11 @@ impl Served {
         self.cache.warm_all(progress).await
     }
 
-    /// Compares every entry in Redis with the database, and repairs those that differ.
-    pub(crate) async fn audit(&self, progress: impl FnMut(u64) + Send) -> Result<Audit, Error> {
-        self.cache.audit(progress).await
+    /// Compares every entry of `caches` in Redis with the database, and repairs those that differ.
+    pub(crate) async fn audit(
+        caches: &[&Self],
+        progress: impl FnMut(u64) + Send,
+    ) -> Result<Vec<Audit>, Error> {
+        Cache::audit_many(&Vec::from_iter(caches.iter().map(|served| &served.cache)), progress).await
     }
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use forebay::{Document, Error, ErrorKind, SetAside, Write, Written};
 use forebay_sql::Json;
+use futures_util::future::join_all;
 
+use super::found::Found;
 use super::served::Writing;
 use super::{Served, Service};
 
@@ -58,27 +61,62 @@ impl Served {
         self.cache.drop_set_aside(ids).await
     }
 
-    async fn is_missing(&self, key: &str) -> bool {
-        self.read(key).await.is_ok_and(|answer| answer.value.is_none())
+    async fn is_missing(&self, key: &str, found: &Found) -> bool {
+        if let Some(missing) = self.peek(key, |row| row.is_none()).or_else(|| found.has(key).then_some(false))
+        {
+            return missing;
+        }
+        let Ok(answer) = self.read(key).await else { return false };
+        answer.value.inspect(|_| found.note(key)).is_none()
     }
 }
 
 impl Service {
-    /// A write that needs its row is not queued for one that is known to be missing, since it would only be set aside.
     pub(crate) async fn write(&self, cache: &Served, key: &str, write: Write) -> Result<Written, Error> {
-        let needs_row = cache.writing()?.behind && matches!(write, Write::Update(_) | Write::Increment(_));
-        let is_missing = async {
-            (cache.is_missing(key).await && self.sync().await.is_ok() && cache.is_missing(key).await)
-                .then_some(())
-        };
-        if needs_row && cache.glance(is_missing).await.is_some() {
-            return Err(Error::new(
-                ErrorKind::Refused,
-                "the write was refused: there is no row with this key",
-            ));
-        }
-        cache.cache.write(key, write).await
+        self.write_all(cache, vec![(key, Ok(write))]).await.remove(0)
     }
+
+    /// Makes writes in order, and gives the outcome of each. None may create or delete a row that a later one needs.
+    ///
+    /// A write that needs its row is not queued for one that is known to be missing, since it would only be set aside.
+    pub(crate) async fn write_all(
+        &self,
+        cache: &Served,
+        writes: Vec<(&str, Result<Write, Error>)>,
+    ) -> Vec<Result<Written, Error>> {
+        let needs_row = |write: &Result<_, _>| matches!(write, Ok(Write::Update(_) | Write::Increment(_)));
+        let needed = writes.iter().filter(|(_, write)| needs_row(write)).map(|(key, _)| *key);
+        let missing = self.missing_rows(cache, needed.collect()).await;
+        let deletes = writes.iter().any(|(_, write)| matches!(write, Ok(Write::Delete)));
+        let (mut taken, mut refusals) = (Vec::new(), Vec::new());
+        for (key, write) in writes {
+            let write = if missing.contains(key) { Err(no_row()) } else { cache.writing().and(write) };
+            refusals.push(write.map(|write| taken.push((key, write))));
+        }
+        let mut outcomes = cache.cache.write_many(taken).await.into_iter();
+        if deletes {
+            cache.doubt_rows();
+        }
+        refusals
+            .into_iter()
+            .map(|taken| taken.and_then(|()| outcomes.next().expect("each has an outcome")))
+            .collect()
+    }
+
+    async fn missing_rows<'k>(&self, cache: &Served, keys: HashSet<&'k str>) -> HashSet<&'k str> {
+        let Some(Writing { behind: true, found, .. }) = &cache.writing else { return HashSet::default() };
+        let checks = keys.into_iter().map(|key| {
+            cache.glance(async move {
+                let is_missing = || cache.is_missing(key, found);
+                (is_missing().await && self.sync().await.is_ok() && is_missing().await).then_some(key)
+            })
+        });
+        join_all(checks).await.into_iter().flatten().collect()
+    }
+}
+
+fn no_row() -> Error {
+    Error::new(ErrorKind::Refused, "the write was refused: there is no row with this key")
 }
 
 /// A client's JSON, with every digit kept.

@@ -76,6 +76,55 @@ async fn the_redis_protocol_writes_rows() {
 }
 
 #[tokio::test]
+async fn a_pipeline_of_changes_is_answered_as_if_each_came_alone() {
+    for mode in ["through", "behind"] {
+        let blog = Blog::new().await;
+        let node = Node::synced(&blog.config(&format!("write = {mode:?}")));
+        let exchanges = [
+            ("SET post:2 {}", "+OK"),
+            ("SET post:x {}", "whole"),
+            ("SET post:3 nonsense", "JSON"),
+            ("SET post:3 {}", "+OK"),
+            ("HINCRBY post:2 views 5", ":5"),
+            ("HINCRBY post:9 views 1", "no row"),
+            ("HINCRBY post:3 views 1", ":1"),
+            ("HINCRBY post:2 price 1", "not a counter"),
+            ("hincrby post:2 VIEWS -2", ":3"),
+            ("HINCRBY post:2 views 1.5", "not an integer"),
+            ("HINCRBY post:2 views 1", ":4"),
+            ("HSET post:2 price 7", ":0"),
+            ("HSET post:2 price 8", ":0"),
+            ("HGET post:2 price", "8.00"),
+            ("DEL post:1 post:2", ":2"),
+            ("DEL post:x", "whole"),
+            ("UNLINK post:3", ":1"),
+            ("HINCRBY post:3 views 1", ":2"),
+            ("FB.DELETE post:3", ":1"),
+            ("HINCRBY post:3 views 1", "no row"),
+            ("FB.FLUSH", "+OK"),
+        ];
+        let mut wire = node.wire();
+        wire.send(String::from_iter(
+            exchanges.map(|(command, _)| frame(&Vec::from_iter(command.split(' ')))),
+        ));
+        exchanges.iter().for_each(|(_, part)| assert_has(&wire.reply(), part));
+        assert_eq!(blog.rows().await, ["1 one 1.00", "2 8.00 4"], "{mode}");
+    }
+}
+
+#[tokio::test]
+async fn a_pipeline_of_queued_writes_shares_round_trips() {
+    const WRITES: u64 = 400;
+    let blog = Blog::new().await;
+    let node = Node::synced(&blog.config("write = \"behind\"\nflush_every = \"1h\""));
+    let (mut wire, before) = (node.wire(), blog.redis.calls("zadd"));
+    wire.send(frame(&["HINCRBY", "post:1", "views", "1"]).repeat(WRITES as usize));
+    (1..=WRITES).for_each(|sum| assert_eq!(wire.reply(), format!(":{sum}")));
+    // Each push to the queue is one ZADD.
+    assert!(blog.redis.calls("zadd") - before < WRITES);
+}
+
+#[tokio::test]
 async fn http_writes_rows() {
     let blog = Blog::new().await;
     let node = Node::synced(&blog.config("write = \"through\""));

@@ -3,22 +3,26 @@
 //! An entry is read before the origin is. If the two differ, a `sync` follows; an entry that is still there after it
 //! has outlived a committed change, and only that counts as a difference.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::engine::Engine;
 use crate::fault::Fault;
 use crate::origin::admission::shielded;
-use crate::redis::{Layout, ScanCursor};
+use crate::redis::{Layout, Redis, ScanCursor};
 use crate::tier::Value;
 use crate::tier::entry::Stored;
 use crate::tier::ident::Ident;
 use crate::tier::memory::Handle;
-use crate::tier::shared;
+use crate::tier::shared::{self, BATCH_BYTES};
 use crate::{Error, ErrorKind, MAX_LOAD_KEYS};
 
 /// How many keys the background audit takes from each tier.
 const SAMPLE: usize = 16;
+/// How many entries a whole audit reads before it knows their size.
+const FIRST_STEP: usize = 4;
 
 /// What an audit found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,22 +46,72 @@ enum Mark {
     Redis(i64),
 }
 
-impl Engine {
-    pub(super) async fn audit_all(&self, mut progress: impl FnMut(u64)) -> Result<Audit, Error> {
-        self.core.source()?;
-        self.core.node.sync().await?;
-        let (mut audit, mut cursor) = (Audit::default(), ScanCursor::default());
-        while let Some(idents) = self.page_of_redis(&mut cursor, usize::MAX).await? {
-            for idents in idents.chunks(MAX_LOAD_KEYS) {
-                let found = self.audit(idents).await?;
-                progress(found.checked);
-                audit.checked += found.checked;
-                audit.differed.extend(found.differed);
+/// One cache's share of a whole audit.
+struct Share<'a> {
+    engine: &'a Engine,
+    /// Keys in Redis that wait to be compared.
+    keys: Vec<Vec<u8>>,
+    /// The largest entry so far, if any has been read.
+    largest: Option<usize>,
+    audit: Audit,
+}
+
+/// A scan of Redis costs as much for one cache as for all, so they share one.
+pub(super) async fn audit_all(
+    engines: &[&Engine],
+    mut progress: impl FnMut(u64),
+) -> Result<Vec<Audit>, Error> {
+    let Some(node) = engines.first().map(|engine| &engine.core.node) else { return Ok(Vec::new()) };
+    let (mut shares, mut common) = (BTreeMap::new(), &engines[0].core.local.prefix[..]);
+    for &engine in engines {
+        engine.core.source()?;
+        if !Arc::ptr_eq(&engine.core.node, node) {
+            return Err(Error::config("caches that are audited together must be of one node"));
+        }
+        let prefix = &engine.core.local.prefix[..];
+        common = &common[..common.iter().zip(prefix).take_while(|(one, other)| one == other).count()];
+        shares.insert(
+            prefix.to_vec(),
+            Share { engine, keys: Vec::new(), largest: None, audit: Audit::default() },
+        );
+    }
+    node.sync().await?;
+    let (pattern, mut cursor) = (Layout::starting_with(common), ScanCursor::default());
+    while let Some(keys) = engines[0].redis()?.scan(&pattern, &mut cursor).await? {
+        for key in keys {
+            if let Some((prefix, share)) = shares.range_mut::<Vec<u8>, _>(..=&key).next_back()
+                && key.starts_with(prefix)
+            {
+                share.keys.push(key);
+                if share.keys.len() >= share.step() {
+                    progress(share.compare().await?);
+                }
             }
         }
-        Ok(audit)
+    }
+    for share in shares.values_mut() {
+        progress(share.compare().await?);
+    }
+    Ok(engines.iter().map(|engine| shares[&engine.core.local.prefix].audit.clone()).collect())
+}
+
+impl Share<'_> {
+    /// Large entries are read few at a time.
+    fn step(&self) -> usize {
+        self.largest.map_or(FIRST_STEP, |largest| (BATCH_BYTES / largest).min(MAX_LOAD_KEYS))
     }
 
+    async fn compare(&mut self) -> Result<u64, Error> {
+        let (idents, largest) = self.engine.identify_entries(&std::mem::take(&mut self.keys)).await?;
+        self.largest = self.largest.max(largest);
+        let found = self.engine.audit(&idents).await?;
+        self.audit.checked += found.checked;
+        self.audit.differed.extend(found.differed);
+        Ok(found.checked)
+    }
+}
+
+impl Engine {
     /// Never ends.
     pub(super) async fn audit_samples(&self, every: Duration) {
         let fault = Fault::new(format!("the audit of the cache {:?}", self.core.local.name));
@@ -66,7 +120,7 @@ impl Engine {
             tokio::time::sleep(every.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
             let hot = fastrand::choose_multiple(self.hot.hottest(usize::MAX), SAMPLE);
             let mut idents: Vec<Ident> = self.names.identify_all(&hot).await.into_iter().flatten().collect();
-            match self.page_of_redis(&mut cursor, SAMPLE).await {
+            match self.sample_of_redis(&mut cursor).await {
                 Ok(Some(more)) => idents
                     .extend(more.into_iter().filter(|ident| !hot.iter().any(|hot| hot == ident.spelling()))),
                 _ => cursor = ScanCursor::default(),
@@ -77,24 +131,26 @@ impl Engine {
         }
     }
 
-    /// At most `most` of the keys in the next page of Redis.
-    async fn page_of_redis(&self, cursor: &mut ScanCursor, most: usize) -> Result<Option<Vec<Ident>>, Error> {
-        let Some(fleet) = &self.core.node.fleet else {
-            return Err(Error::config("an audit compares the entries in Redis, and no Redis is configured"));
-        };
-        let (redis, prefix) = (&fleet.link.redis, &self.core.local.prefix);
-        let pattern = Layout::starting_with(prefix);
-        let Some(mut keys) = redis.scan(&pattern, cursor).await? else { return Ok(None) };
-        fastrand::shuffle(&mut keys);
-        keys.truncate(most);
-        let mut idents = Vec::new();
-        for keys in keys.chunks(MAX_LOAD_KEYS) {
-            idents.extend(keys.iter().zip(shared::get(redis, keys).await?).filter_map(|(key, entry)| {
-                let spelling = Stored::decode(&entry.as_ref()?.0)?.spelling;
-                Ident::new(&key[prefix.len()..], str::from_utf8(spelling).ok()?).ok()
-            }));
-        }
-        Ok(Some(idents))
+    fn redis(&self) -> Result<&Redis, Error> {
+        let none = || Error::config("an audit compares the entries in Redis, and no Redis is configured");
+        Ok(&self.core.node.fleet.as_ref().ok_or_else(none)?.link.redis)
+    }
+
+    /// Some of the keys in the next page of Redis.
+    async fn sample_of_redis(&self, cursor: &mut ScanCursor) -> Result<Option<Vec<Ident>>, Error> {
+        let pattern = Layout::starting_with(&self.core.local.prefix);
+        let Some(keys) = self.redis()?.scan(&pattern, cursor).await? else { return Ok(None) };
+        Ok(Some(self.identify_entries(&fastrand::choose_multiple(keys, SAMPLE)).await?.0))
+    }
+
+    /// Only an entry tells how its key is spelled. Also gives the size of the largest.
+    async fn identify_entries(&self, keys: &[Vec<u8>]) -> Result<(Vec<Ident>, Option<usize>), Error> {
+        let entries = shared::get(self.redis()?, keys).await?;
+        let idents = keys.iter().zip(&entries).filter_map(|(key, entry)| {
+            let spelling = Stored::decode(&entry.as_ref()?.0)?.spelling;
+            Ident::new(&key[self.core.local.prefix.len()..], str::from_utf8(spelling).ok()?).ok()
+        });
+        Ok((idents.collect(), entries.iter().flatten().map(|(entry, _)| entry.len().max(1)).max()))
     }
 
     async fn audit(&self, idents: &[Ident]) -> Result<Audit, Error> {

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::answer::{Answer, Tier, Untyped};
-use super::audit::Audit;
+use super::audit::{Audit, audit_all};
 use super::codec::{Cacheable, spelled, typed};
 use super::engine::Engine;
 use super::host::Tenancy;
@@ -294,7 +294,12 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
     /// Compares every entry in Redis with the source, and invalidates those that differ. `progress` is told how many
     /// more are done.
     pub async fn audit(&self, progress: impl FnMut(u64)) -> Result<Audit, Error> {
-        self.engine.audit_all(progress).await
+        Ok(Self::audit_many(&[self], progress).await?.remove(0))
+    }
+
+    /// As [`audit`](Self::audit), for caches of one node, which then share one scan of Redis.
+    pub async fn audit_many(caches: &[&Self], progress: impl FnMut(u64)) -> Result<Vec<Audit>, Error> {
+        audit_all(&Vec::from_iter(caches.iter().map(|cache| &*cache.engine)), progress).await
     }
 }
 

@@ -139,6 +139,23 @@ async fn an_audit_repairs_what_no_feed_told_of_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn caches_that_are_audited_together_share_one_scan() {
+    let (redis, shop) = (Redis::start(), Shop::with_rows(0..10));
+    let node = shop.node(&redis.url()).await;
+    let other = |name| node.forebay.cache::<u64, u64>(name).source(shop.clone()).build().unwrap();
+    let caches = [other("pri"), other("price2"), other("prices"), other("zone")];
+    for (cache, keys) in caches.iter().zip(1..) {
+        cache.get_many(&Vec::from_iter(0..keys)).await.unwrap();
+    }
+    shop.write_unlogged(2, 77);
+    let scans = redis.calls("scan");
+    let audits = forebay::Cache::audit_many(&[&caches[3], &caches[0], &caches[1]], drop).await.unwrap();
+    let found = Vec::from_iter(audits.into_iter().map(|audit| (audit.checked, audit.differed.concat())));
+    assert_eq!(found, [(4, "2".to_owned()), (1, String::new()), (2, String::new())]);
+    assert_eq!(redis.calls("scan") - scans, 1);
+}
+
+#[tokio::test]
 async fn the_background_audit_finds_a_stale_entry_in_memory() {
     let shop = Shop::with_rows([1]);
     let often = |cache: forebay::CacheBuilder<_, _>| {
