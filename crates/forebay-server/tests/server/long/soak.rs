@@ -69,16 +69,14 @@ fn memory_tasks_files_and_keys_level_off() {
     let mut samples = Vec::new();
     for round in 1..=rounds {
         let (end, mut wires) = (Instant::now() + ROUND, fleet.nodes.each_ref().map(Node::wire));
-        let crowd = thread::scope(|scope| {
+        thread::scope(|scope| {
             let crowd = scope.spawn(|| misbehave(&fleet.nodes[round % 2]));
             while Instant::now() < end || !crowd.is_finished() {
                 let began = Instant::now();
                 churn.tick(&mut wires);
                 thread::sleep(TICK.saturating_sub(began.elapsed()));
             }
-            crowd.join().unwrap()
         });
-        // The crowd's sockets are still open, so whatever has gone was dropped by the nodes.
         let sample = fleet.sample();
         let figures: Vec<_> =
             FIGURES.iter().zip(sample).map(|((name, _), n)| format!("{n} {name}")).collect();
@@ -87,7 +85,6 @@ fn memory_tasks_files_and_keys_level_off() {
             figures.join(", "),
             std::mem::take(&mut churn.slowest)
         );
-        assert!(sample[2] < crowd.len() as u64 / 2, "the crowd is still there");
         assert!(fleet.nodes.iter().all(|node| node.metric("client_memory_bytes") == 0.0));
         samples.push(sample);
     }
@@ -193,8 +190,8 @@ impl Churn<'_> {
     }
 }
 
-/// Asks for ten times `client_memory`, never reads, and sends a byte at a time. Returns the sockets, still open.
-fn misbehave(node: &Node) -> Vec<Wire> {
+/// Asks for ten times `client_memory`, never reads, and sends a byte at a time. Returns once all have been dropped.
+fn misbehave(node: &Node) {
     exceed_each_limit(node);
     let mut crowd: Vec<_> = Stall::ALL.repeat(16).into_iter().map(|stall| stall.begin(node, 4)).collect();
     let open = |address, input: &str| {
@@ -202,18 +199,16 @@ fn misbehave(node: &Node) -> Vec<Wire> {
         wire.send(input);
         wire
     };
-    let mut slow = Vec::new();
     for _ in 0..20 {
-        slow.push(open(node.resp, "*2\r\n$4\r\nECHO\r\n$1000\r\n"));
-        slow.push(open(node.http, "GET /healthz HTTP/1.1\r\nCookie: "));
-        slow.push(open(node.http, "POST /v1/visitors/home HTTP/1.1\r\nContent-Length: 1000\r\n\r\n"));
+        crowd.push(open(node.resp, "*2\r\n$4\r\nECHO\r\n$1000\r\n"));
+        crowd.push(open(node.http, "GET /healthz HTTP/1.1\r\nCookie: "));
+        crowd.push(open(node.http, "POST /v1/visitors/home HTTP/1.1\r\nContent-Length: 1000\r\n\r\n"));
         crowd.push(open(node.resp, &"COMMAND LIST\r\n".repeat(3000)));
         crowd.push(open(node.http, &"GET /openapi.json HTTP/1.1\r\n\r\n".repeat(200)));
     }
     for _ in 0..30 {
-        slow.retain_mut(|wire| wire.try_send("a").is_ok());
+        crowd.retain_mut(|wire| wire.try_send("a").is_ok());
         thread::sleep(Duration::from_secs(1));
     }
-    assert!(slow.is_empty(), "{} slow clients outlasted client_timeout", slow.len());
-    crowd
+    assert!(crowd.is_empty(), "{} clients outlasted client_timeout", crowd.len());
 }
