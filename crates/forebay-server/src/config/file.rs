@@ -81,8 +81,16 @@ impl File {
 
     fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let place = self.place(error.span().map(|span| span.start));
+        let before = error.span().and_then(|span| self.text.get(..span.start)).unwrap_or_default();
+        let line = self.text.lines().nth(before.matches('\n').count()).unwrap_or_default();
         let fix = if error.message().contains("duplicate") {
             "Remove one of the two"
+        } else if line.contains('\r') {
+            "Save the file with Unix or Windows line ends"
+        } else if line.starts_with("```") {
+            "Remove the code fence that was copied with it"
+        } else if line.contains(|letter: char| letter.is_whitespace() && !letter.is_ascii()) {
+            "The line has a no-break or wide space, as from a web page: type a plain one"
         } else {
             "Write key = \"value\", in straight quotes; use 'single quotes' around a value that holds \\ or \""
         };

@@ -77,7 +77,14 @@ impl Syntax {
                 "{what} must be at most {MAX_SQL_BYTES} bytes, none of them zero"
             )));
         }
-        let unclear = |cause: ParserError| Error::config(format!("cannot understand {what}: {cause}"));
+        let unclear = |cause: ParserError| {
+            let hint = match sql.contains(|letter: char| letter.is_whitespace() && !letter.is_ascii()) {
+                true => ". It has a no-break or wide space, as from a web page: type a plain one",
+                false if sql.trim().is_empty() => ". It is empty: leave it out",
+                false => "",
+            };
+            Error::config(format!("cannot understand {what}: {cause}{hint}"))
+        };
         let tokens = Tokenizer::new(self.dialect(), sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|cause| unclear(cause.into()))?;
         if !self.placeholders && tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {

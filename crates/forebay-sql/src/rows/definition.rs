@@ -187,7 +187,8 @@ fn total_order(table: &TableInfo, own: &[OrderByExpr]) -> (Vec<String>, bool) {
 
 /// `name` is a table of the default schema or, failing that, `schema.table`.
 async fn find_table(database: &Database, name: &str) -> Result<TableInfo, Error> {
-    match (schema::table(database, database.schema(), name).await?, name.split_once('.')) {
+    let qualified = name.split_once('.').filter(|(schema, name)| !schema.is_empty() && !name.is_empty());
+    match (schema::table(database, database.schema(), name).await?, qualified) {
         (Some(table), _) => Ok(table),
         (None, Some((schema, name))) => schema::require(database, schema, name).await,
         (None, None) => schema::require(database, database.schema(), name).await,

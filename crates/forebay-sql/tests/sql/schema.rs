@@ -16,6 +16,9 @@ fn reset(rows: &Rows<Json>) {
 async fn a_mistake_is_named_with_what_exists() {
     for shop in Fixture::both(SHOP).await {
         refused(shop.table("items"), &["\"items\"", "item, log"]).await;
+        refused(shop.table("item."), &["\"item.\"", "item, log"]).await;
+        refused(shop.table("item").filter("id\u{a0}=\u{a0}'1'"), &["no-break"]).await;
+        refused(shop.table("item").filter(" "), &["is empty"]).await;
         refused(shop.table("item").key(["sku"]), &["\"sku\"", "id, code, shelf"]).await;
         refused(shop.table("item").columns(["id", "nmae"]), &["\"nmae\"", "id, code, shelf"]).await;
         refused(shop.table("item").columns(["id", "ID"]), &["two columns"]).await;
