@@ -210,7 +210,12 @@ async fn an_evict_rule_that_fails_or_cannot_know_its_keys() {
     it.node.sync();
 
     it.database.run("TRUNCATE item").await;
-    assert_has(&it.fires("EvictionSkipped"), "item:{name}");
+    // It resolves by itself, perhaps before this thread looks.
+    let is_it = |event: &Value| event["name"] == "EvictionSkipped" && event["status"] == "firing";
+    let fired = || it.events.lock().iter().find(|event| is_it(event)).cloned();
+    eventually_blocking("EvictionSkipped firing", || fired().is_some());
+    assert_has(fired().unwrap()["message"].as_str().unwrap(), "item:{name}");
+    assert_has(&it.node.process.log(), "alert firing: rows of");
     it.clears("EvictionSkipped");
 }
 

@@ -104,11 +104,16 @@ pub(crate) async fn increments_under_fire(total: u64, rounds: u64) {
         for fault in 0..rounds * 4 {
             run.until((stride * (fault + 1)).max(run.acknowledged.load(SeqCst) + stride / 4));
             match fault as usize % 4 {
-                2 => {
+                3 => {
                     redis.kill();
                     redis.restart();
                 }
-                3 => {
+                2 => {
+                    // After a clear, a node needs the database once before it can name keys.
+                    for node in &nodes {
+                        node.sync();
+                        eventually_blocking("a read", || !node.wire().ask("GET post:0").starts_with('-'));
+                    }
                     mysql.kill();
                     // Writes are taken while the database is away.
                     run.until(run.acknowledged.load(SeqCst) + stride / 4);

@@ -122,9 +122,13 @@ async fn a_node_starts_and_warms_while_redis_is_down() {
 #[tokio::test]
 async fn sigterm_lets_requests_under_way_finish() {
     let shop = Shop::new().await;
+    // The proxy carries the shared server's binlog too, so the gates wait for words that no test logs.
+    let rename = "SET sql_log_bin = 0; UPDATE product SET name = REPLACE(name, 'Kettle', 'Samovar'); \
+                  UPDATE brand SET name = 'Tailrace' WHERE id = 2";
+    shop.database.run(rename).await;
     let proxy = Proxy::start(shop.database.port());
     let node = Node::synced(&shop.config_at(proxy.port(), ""));
-    let gates = [proxy.hold_reply("Kettle"), proxy.hold_reply("Penstock")];
+    let gates = [proxy.hold_reply("Samovar"), proxy.hold_reply("Tailrace")];
     let (mut idle, mut resp, mut http) = (node.wire(), node.wire(), Wire::connect(node.http));
     assert_eq!(idle.ask("PING"), "+PONG");
     resp.send("GET product:1\r\nPING\r\n");
@@ -136,8 +140,11 @@ async fn sigterm_lets_requests_under_way_finish() {
     assert_eq!(idle.rest(), "");
     assert!(TcpStream::connect(node.resp).is_err());
     gates.iter().for_each(|gate| gate.open());
-    assert_eq!([resp.reply(), resp.reply(), resp.rest()], [KETTLE, "+PONG", ""]);
-    assert_eq!(Response::parse(&http.rest()).json()["brand"], "Penstock");
+    assert_eq!(
+        [resp.reply(), resp.reply(), resp.rest()],
+        [&KETTLE.replace("Kettle", "Samovar"), "+PONG", ""]
+    );
+    assert_eq!(Response::parse(&http.rest()).json()["brand"], "Tailrace");
     assert!(node.process.wait().success());
 }
 

@@ -8,8 +8,8 @@ use forebay_testkit::{MySql, Redis, eventually};
 use futures_util::future::try_join_all;
 use serde_json::json;
 
-use crate::fixture::{Fixture, load};
-use crate::through::{PATIENCE, Posts, assert_fails, document, get};
+use crate::fixture::{Fixture, load, patient};
+use crate::through::{Posts, assert_fails, document, get};
 
 const NEVER: Duration = Duration::from_secs(86_400);
 
@@ -27,8 +27,7 @@ async fn node(
     flush_every: Duration,
 ) -> Result<(Forebay, Posts), Error> {
     let rows = rows.unfollowed().await?;
-    let forebay = Forebay::builder("blog").redis(redis.url()).redis_timeout(PATIENCE).timeout(PATIENCE);
-    let forebay = forebay.max_staleness(PATIENCE).connect().await?;
+    let forebay = patient("blog").redis(redis.url()).connect().await?;
     let sink = rows.sink(&["views", "likes"]).await?;
     let posts = forebay
         .cache("post")

@@ -1,9 +1,19 @@
 //! A throwaway database of either kind, and short ways to load from it.
 
-use forebay::{Error, ErrorKind, Loaded, Source};
+use std::time::Duration;
+
+use forebay::{Builder, Error, ErrorKind, Forebay, Loaded, Source};
 use forebay_sql::{Database, Json, Rows, RowsBuilder};
 use forebay_testkit::Flavor;
 use serde::de::DeserializeOwned;
+
+/// So long that no test meets it by being slow.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Settings under which only what a test does on purpose makes anything time out.
+pub(crate) fn patient(namespace: &str) -> Builder {
+    Forebay::builder(namespace).redis_timeout(PATIENCE).timeout(PATIENCE).max_staleness(PATIENCE)
+}
 
 pub(crate) struct Fixture {
     pub(crate) database: Database,

@@ -6,7 +6,7 @@ use forebay_sql::{Database, Json, RowsBuilder};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use crate::fixture::{Fixture, numbers};
+use crate::fixture::{Fixture, numbers, patient};
 use crate::queries::{CLAIMS, TABLES};
 
 /// Rows as a client of MySQL prints them.
@@ -66,7 +66,7 @@ async fn a_change_invalidates_only_the_lists_that_it_touches() {
          INSERT INTO orders VALUES (1, 1, 0, 1, 0, 0), (2, 2, 0, 1, 0, 0), (3, 3, 0, 1, 0, 0)",
     )
     .await;
-    let forebay = Forebay::builder("shop").connect().await.unwrap();
+    let forebay = patient("shop").connect().await.unwrap();
     let rows =
         shop.table("orders").key(["member"]).many().columns(["total"]).filter("paid = 1").order_by("placed");
     let cache: Cache<u32, Json> = forebay.cache("orders").source(rows.await.unwrap()).build().unwrap();
@@ -93,7 +93,7 @@ async fn a_change_invalidates_only_the_lists_that_it_touches() {
 #[tokio::test]
 async fn no_claim_of_depends_makes_a_query_stale_whether_true_or_false() {
     let fixture = Fixture::mysql(TABLES).await;
-    let forebay = Forebay::builder("shop").connect().await.unwrap();
+    let forebay = patient("shop").connect().await.unwrap();
     let mut caches = Vec::new();
     for (at, (select, right, wrong)) in CLAIMS.iter().enumerate() {
         let claims = right
@@ -160,7 +160,7 @@ fn change_to_sakila(random: &mut Rng, step: u32) -> String {
 /// Checks the busy keys after each change, and the keys up to `all` before the first and after the last.
 async fn rentals_and_films_stay_fresh(url: &str, conn: &mut Conn, steps: u32, all: u32) {
     let redis = forebay_testkit::Redis::start();
-    let forebay = Forebay::builder("sakila").redis(redis.url()).connect().await.unwrap();
+    let forebay = patient("sakila").redis(redis.url()).connect().await.unwrap();
     let database = Database::connect(url).await.unwrap();
     let columns = ["customer_id", "rental_id", "inventory_id", "return_date"];
     let rentals =

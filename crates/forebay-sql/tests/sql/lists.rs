@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use forebay_sql::MAX_LIST_ROWS;
 use forebay_testkit::MySql;
 
-use crate::fixture::{Fixture, ids, load, numbers};
+use crate::fixture::{Fixture, ids, load, numbers, patient};
 
 const ORDERS: &str = "CREATE TABLE orders (id INT PRIMARY KEY, member INT, total INT);
     CREATE INDEX by_member ON orders (member);
@@ -131,7 +131,7 @@ async fn a_batch_is_one_statement_that_reads_by_index() {
 async fn each_statement_of_a_load_counts_against_the_rate() {
     let shop = Fixture::sqlite(ORDERS).await;
     let rows = shop.table("orders").key(["member"]).many().limit(2).unfollowed().await.unwrap();
-    let node = forebay::Forebay::builder("shop").max_rate(5).timeout(Duration::from_secs(60));
+    let node = patient("shop").max_rate(5);
     let lists = node.connect().await.unwrap().cache::<u32, _>("orders").source(rows).build().unwrap();
     let began = Instant::now();
     lists.get_many(&Vec::from_iter(0..256)).await.unwrap();

@@ -1,6 +1,6 @@
 //! Write-through to a table.
 
-use forebay::{Cache, Document, Error, ErrorKind, Forebay, Tier, Write};
+use forebay::{Cache, Document, Error, ErrorKind, Tier, Write};
 use forebay_sql::{Database, Json, RowsBuilder};
 use forebay_testkit::{Redis, eventually};
 use futures_util::future::try_join_all;
@@ -8,9 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::fixture::Fixture;
-
-pub(crate) const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+use crate::fixture::{Fixture, patient};
 
 const POSTS: &str = "CREATE TABLE post (
         id INT PRIMARY KEY, slug VARCHAR(8) UNIQUE, title VARCHAR(20) NOT NULL DEFAULT 'untitled', views BIGINT,
@@ -33,7 +31,7 @@ async fn put(cache: &Posts, key: &str, json: &str) -> Result<(), Error> {
 
 async fn writable(rows: RowsBuilder<Json>, counters: &[&str]) -> Posts {
     let rows = rows.unfollowed().await.unwrap();
-    let forebay = Forebay::builder("blog").timeout(PATIENCE).connect().await.unwrap();
+    let forebay = patient("blog").connect().await.unwrap();
     forebay.cache("post").write_through(rows.sink(counters).await.unwrap()).source(rows).build().unwrap()
 }
 
@@ -150,7 +148,7 @@ async fn a_value_of_the_users_type_is_written_as_it_is_loaded() {
     let setup = "CREATE TABLE token (id INT PRIMARY KEY, text VARBINARY(9), bytes BLOB, valid BOOL)";
     for fixture in Fixture::both(setup).await {
         let rows = fixture.database.table::<Token>("token").unfollowed().await.unwrap();
-        let forebay = Forebay::builder("blog").timeout(PATIENCE).connect().await.unwrap();
+        let forebay = patient("blog").connect().await.unwrap();
         let tokens: Cache<u32, Token> =
             forebay.cache("token").write_through(rows.sink(&[]).await.unwrap()).source(rows).build().unwrap();
         let token = Token { id: 1, text: "abcd".into(), bytes: vec![0, 255], valid: true };
@@ -166,8 +164,7 @@ async fn concurrent_writes_to_one_key_from_two_nodes_leave_both_tiers_equal_to_t
     let node = async || {
         let database = Database::connect(&fixture.server().unwrap().url()).await.unwrap();
         let rows = database.table::<Json>("post").unfollowed().await.unwrap();
-        let forebay = Forebay::builder("blog").redis(redis.url()).redis_timeout(PATIENCE).timeout(PATIENCE);
-        let forebay = forebay.max_staleness(PATIENCE).connect().await.unwrap();
+        let forebay = patient("blog").redis(redis.url()).connect().await.unwrap();
         let sink = rows.sink(&["views"]).await.unwrap();
         let posts: Posts = forebay.cache("post").write_through(sink).source(rows).build().unwrap();
         (forebay, posts)

@@ -4,7 +4,7 @@ use forebay::Loaded;
 use forebay_sql::Json;
 use serde::Deserialize;
 
-use crate::fixture::{Fixture, load, refused, try_load};
+use crate::fixture::{Fixture, load, patient, refused, try_load};
 
 /// A type, a value of it in SQL, and that value in JSON.
 type Case<'a> = (&'a str, &'a str, &'a str);
@@ -178,8 +178,9 @@ async fn json_is_the_same_bytes_from_the_database_and_from_redis() {
     let redis = forebay_testkit::Redis::start();
     let rows = fixture.table("t").unfollowed().await.unwrap();
     for tier in [forebay::Tier::Database, forebay::Tier::Redis] {
-        let node = forebay::Forebay::builder("shop").redis(redis.url()).connect().await.unwrap();
+        let node = patient("shop").redis(redis.url()).connect().await.unwrap();
         let cache = node.cache::<u32, Json>("t").source(rows.clone()).build().unwrap();
+        node.sync().await.unwrap();
         let answer = cache.read(&1).await.unwrap();
         let json = answer.value.unwrap();
         assert_eq!((answer.from, json.to_string().as_str()), (tier, r#"{"id":1,"d":2.0}"#));

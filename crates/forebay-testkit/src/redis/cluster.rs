@@ -6,11 +6,9 @@ use crate::wait::{eventually_blocking, until};
 
 const SHARDS: [[&str; 2]; 3] = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
 
-/// A shorter timeout would start failovers by itself on a busy machine. A validity factor of 0 lets a
-/// replica take over however far behind it is.
-const SETTINGS: [[&str; 2]; 5] = [
+/// A validity factor of 0 lets a replica take over however far behind it is.
+const SETTINGS: [[&str; 2]; 4] = [
     ["--cluster-enabled", "yes"],
-    ["--cluster-node-timeout", "2000"],
     ["--cluster-replica-validity-factor", "0"],
     ["--cluster-allow-replica-migration", "no"],
     ["--repl-ping-replica-period", "1"],
@@ -38,9 +36,12 @@ impl Cluster {
     pub fn with_args(replicas: bool, args: &[&str]) -> Self {
         let count = SHARDS.len() * if replicas { 2 } else { 1 };
         let bus_ports: Vec<Port> = (0..count).map(|_| Port::reserve()).collect();
+        // A shorter one would start failovers by itself on a busy machine. With no replicas it could only do harm.
+        let timeout = ["--cluster-node-timeout", if replicas { "2000" } else { "60000" }];
         let start = |bus: &Port| {
             Redis::with_args(
-                &[SETTINGS.as_flattened(), &["--cluster-port", &bus.number.to_string()], args].concat(),
+                &[SETTINGS.as_flattened(), &timeout, &["--cluster-port", &bus.number.to_string()], args]
+                    .concat(),
             )
         };
         let cluster = Self { nodes: bus_ports.iter().map(start).collect(), bus_ports };

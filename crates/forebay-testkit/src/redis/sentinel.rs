@@ -21,6 +21,15 @@ impl Sentinel {
         Self::with_args(&[])
     }
 
+    /// As [`start`](Self::start), for a test that stops no server: however busy the machine, no failover begins unasked.
+    pub fn steady() -> Self {
+        let this = Self::start();
+        for sentinel in &this.sentinels {
+            sentinel.run(&["SENTINEL", "SET", Self::SERVICE, "down-after-milliseconds", "60000"]);
+        }
+        this
+    }
+
     /// Gives the primary and the replica more arguments, such as `["--requirepass", "secret"]`.
     pub fn with_args(args: &[&str]) -> Self {
         let nodes = [Redis::with_args(args), Redis::with_args(args)];

@@ -102,12 +102,13 @@ async fn a_queue_that_was_erased_starts_again() {
 async fn a_promoted_replica_loses_no_acknowledged_write_and_reissues_no_number() {
     let (sentinel, ledger) = (Sentinel::with_args(&ON_DISK), Ledger::with_rows([1]));
     let impatient = settings(&sentinel.url()).redis_timeout(Duration::from_secs(2));
-    let node = ledger.behind_with(impatient, |cache| cache).await.unwrap();
+    let impatient = ledger.behind_with(impatient, |cache| cache).await.unwrap();
+    let node = ledger.behind(&sentinel.url()).await;
     let (primary, replica) = (sentinel.primary(), sentinel.replica());
     node.add(1, 1).await.unwrap();
 
     replica.stop_replicating();
-    let unacknowledged = node.counts.put(&0, &0).await.unwrap_err();
+    let unacknowledged = impatient.counts.put(&0, &0).await.unwrap_err();
     assert!(unacknowledged.to_string().contains("replica"), "{unacknowledged}");
     let lax = ledger.behind_with(settings(&sentinel.url()), |cache| cache.durability(Durability::Memory));
     lax.await.unwrap().add(1, 10).await.unwrap();

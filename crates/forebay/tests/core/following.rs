@@ -96,7 +96,7 @@ async fn another_node_takes_over_from_a_follower_that_is_cut_off_which_follows_a
         node.until_synced().await;
         assert_eq!((node.get(1).await, node.read(2).await), (Some(11), (Some(20), Tier::Memory)));
     }
-    assert!(is_following(&cut_off) && is_following(&other));
+    eventually("both to follow", || async { is_following(&cut_off) && is_following(&other) }).await;
 
     proxy.heal();
     let key = std::cell::Cell::new(2);
@@ -106,7 +106,7 @@ async fn another_node_takes_over_from_a_follower_that_is_cut_off_which_follows_a
         cut_off.read(key.get()).await.1 == Tier::Redis
     })
     .await;
-    assert!(is_following(&cut_off) != is_following(&other));
+    eventually("one follower", || async { is_following(&cut_off) != is_following(&other) }).await;
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ async fn follows_the_model(board: &Leaderboard, cap: usize, seed: u64) {
 
 #[tokio::test]
 async fn a_board_agrees_with_a_plain_model() {
-    let (redis, sentinel, cluster) = (Redis::start(), Sentinel::start(), Cluster::start());
+    let (redis, sentinel, cluster) = (Redis::start(), Sentinel::steady(), Cluster::start());
     for (url, seeds) in [(redis.url(), 0..6), (sentinel.url(), 6..8), (cluster.url(), 8..12)] {
         let node = node(&url).await;
         for seed in seeds {

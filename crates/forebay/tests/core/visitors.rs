@@ -44,7 +44,7 @@ async fn a_million_visitors_count_within_two_percent_on_a_cluster() {
 
 #[tokio::test]
 async fn a_range_counts_each_visitor_once_under_sentinel() {
-    let sentinel = Sentinel::start();
+    let sentinel = Sentinel::steady();
     let node = node(&sentinel.url()).await;
     let home = page(&node, "/home");
     home.record(&["ann", "bob", "ann"]).await.unwrap();

@@ -11,7 +11,7 @@ use forebay::{EvictBuilder, EvictStats, Eviction, Forebay};
 use forebay_sql::Database;
 use forebay_testkit::{self as testkit, Redis, eventually};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::fixture::patient;
 
 const USERS: &str = "
     CREATE TABLE users (id BIGINT UNSIGNED PRIMARY KEY, name VARCHAR(60), team INT) CHARSET utf8mb4;
@@ -26,7 +26,7 @@ struct App {
 }
 
 async fn node(redis: &str) -> Forebay {
-    Forebay::builder("app").redis(redis).redis_timeout(PATIENCE).timeout(PATIENCE).connect().await.unwrap()
+    patient("app").redis(redis).connect().await.unwrap()
 }
 
 impl App {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use forebay::{Cache, Forebay, Tier};
+use forebay::{Cache, Tier};
 use forebay_sql::Json;
 use forebay_testkit::{Proxy, Redis, Sentinel, eventually};
 
-use super::{App, PATIENCE, USERS, present, store};
+use super::{App, USERS, present, store};
+use crate::fixture::patient;
 
 const SOON: Duration = Duration::from_millis(200);
 
@@ -35,7 +36,7 @@ async fn keys_are_deleted_twice_while_our_redis_is_up_down_or_absent() {
         }
         race_a_stale_write(&app, &theirs, &proxy, team).await;
         if team == 1 {
-            app.forebay = Forebay::builder("app").redis_timeout(PATIENCE).connect().await.unwrap();
+            app.forebay = patient("app").connect().await.unwrap();
         }
     }
 }
@@ -68,7 +69,7 @@ async fn an_outage_of_the_applications_redis_loses_nothing_and_holds_up_no_cache
 
 #[tokio::test]
 async fn deletes_follow_a_failover_of_the_applications_redis() {
-    let (app, sentinel) = (App::new(USERS).await, Sentinel::start());
+    let (app, sentinel) = (App::new(USERS).await, Sentinel::steady());
     let _rule = app.start(app.rule("users", &["user:{id}"], None).await.redis(sentinel.url())).await;
     let primary = sentinel.failover();
     store(primary, &["user:1"]);

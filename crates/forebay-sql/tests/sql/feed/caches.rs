@@ -9,6 +9,7 @@ use mysql_async::prelude::Queryable;
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::fixture::patient;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Counter {
@@ -16,7 +17,8 @@ pub(super) struct Counter {
 }
 
 pub(super) async fn node(database: &Database, redis: &Redis) -> Forebay {
-    Forebay::builder(database.name()).redis(redis.url()).connect().await.unwrap()
+    // The default bound, so that reads in these tests go by real proofs.
+    patient(database.name()).redis(redis.url()).max_staleness(Duration::from_secs(5)).connect().await.unwrap()
 }
 
 pub(super) async fn counters(node: &Forebay, database: &Database, table: &str) -> Cache<u64, Counter> {
@@ -141,7 +143,7 @@ async fn a_sync_covers_every_batch_of_a_follower_that_reads_ahead() {
 #[tokio::test]
 async fn a_cache_with_its_own_loader_is_kept_fresh_without_redis() {
     let (db, database) = shared(A_AND_B).await;
-    let node = Forebay::builder("shop").connect().await.unwrap();
+    let node = patient("shop").connect().await.unwrap();
     let changes = database.changes("a", ["id"]).await.unwrap();
     let cache: Cache<u64, u64> = node.cache("a").invalidated_by(changes).build().unwrap();
     let load = || async { Ok::<_, Error>(db.query::<u64>("SELECT n FROM a").await.pop()) };

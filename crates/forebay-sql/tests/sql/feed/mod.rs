@@ -84,7 +84,15 @@ impl Follower {
         self.asks.0.send_modify(|ask| *ask += 1);
         let mut told = vec![Some(BTreeSet::new()); self.watches.len()];
         loop {
-            let batch = self.next().await.unwrap();
+            let batch = match self.next().await {
+                // A busy machine has stalled the server. The core would open the feed again too.
+                Err(fault) if fault.to_string().contains("silent") => {
+                    let from = Some(&self.position[..]).filter(|position| !position.is_empty());
+                    self.tail = Self::open(self.watches.clone(), from).await.tail;
+                    continue;
+                }
+                batch => batch.unwrap(),
+            };
             for (watch, change) in batch.changes {
                 match change {
                     Change::Names(names) => {

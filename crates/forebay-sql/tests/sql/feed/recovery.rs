@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
 
-use forebay::Forebay;
 use forebay_testkit::{MySql, Proxy, Redis, eventually};
 use tokio::net::{TcpStream, UnixListener};
 
 use super::*;
+use crate::fixture::patient;
 
 #[tokio::test]
 async fn a_position_holds_across_rotations_and_a_crash_of_the_server() {
@@ -163,12 +163,11 @@ async fn every_node_leaves_a_demoted_primary_that_still_answers() {
 #[tokio::test]
 async fn a_node_whose_address_lags_a_switchover_keeps_no_row_of_the_old_primary() {
     let ((db, successor), redis, folder) = (switchover().await, Redis::start(), tempfile::tempdir().unwrap());
-    let (mut nodes, patience) = (Vec::new(), Duration::from_secs(600));
+    let mut nodes = Vec::new();
     for name in ["prompt", "late"] {
         let (url, link) = moving_address(&db, &folder.path().join(name));
         let database = Database::connect(&url).await.unwrap();
-        let node = Forebay::builder("shop").redis(redis.url()).max_staleness(patience);
-        let node = node.redis_timeout(patience).timeout(patience).connect().await.unwrap();
+        let node = patient("shop").redis(redis.url()).connect().await.unwrap();
         let cache = caches::counters(&node, &database, "a").await;
         caches::synced(&node).await;
         assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 0);

@@ -31,7 +31,9 @@ async fn an_acquire_waits_for_the_replica() {
     let replication = proxy.hold_reply("lock:job");
     let acquire = queued(&primary, job(&node)).await;
     eventually("WAIT to block", || async {
-        primary.info("blocked_clients").is_some_and(|count| count != "0")
+        let clients: String = primary.query(&["CLIENT", "LIST"]);
+        let is_blocked = |field: &str| field.starts_with("flags=") && field.contains('b');
+        clients.lines().any(|client| client.contains(" cmd=wait ") && client.split(' ').any(is_blocked))
     })
     .await;
     replication.reached().await;
