@@ -22,6 +22,13 @@ pub(super) enum Queue {
     Retry(Choice),
     /// Forget set-aside writes
     Drop(Choice),
+    /// Try the first queued write, and set it aside however it fails. It is for a write that holds up the rest
+    Unblock {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// The cache
+        cache: String,
+    },
 }
 
 #[derive(Args)]
@@ -41,13 +48,16 @@ pub(super) struct Choice {
 impl Queue {
     pub(super) async fn run(self) -> Result<ExitCode> {
         start_logging("error");
-        let (Self::List { file, .. } | Self::Retry(Choice { file, .. }) | Self::Drop(Choice { file, .. })) =
-            &self;
+        let (Self::List { file, .. }
+        | Self::Unblock { file, .. }
+        | Self::Retry(Choice { file, .. })
+        | Self::Drop(Choice { file, .. })) = &self;
         let service = file.open_for("queue").await?;
         let outcome = match &self {
             Self::List { cache, .. } => list(&service, cache.as_deref()).await,
             Self::Retry(choice) => choice.retry(&service).await,
             Self::Drop(choice) => choice.drop(&service).await,
+            Self::Unblock { cache, .. } => unblock(&service, cache).await,
         };
         service.close().await;
         outcome
@@ -80,6 +90,13 @@ async fn list(service: &Service, only: Option<&str>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+async fn unblock(service: &Service, name: &str) -> Result<ExitCode> {
+    let cache = &service.cache(name.as_bytes())?.cache;
+    cache.unblock_queue().await?;
+    cache.flush().await?;
+    list(service, Some(name)).await
+}
+
 async fn set_aside_ids(cache: &Served) -> Result<Vec<u64>> {
     let mut ids = Vec::new();
     cache.each_set_aside(|write| ids.push(write.id)).await?;
@@ -102,7 +119,7 @@ impl Choice {
     async fn retry(&self, service: &Service) -> Result<ExitCode> {
         let cache = service.cache(self.cache.as_bytes())?;
         let (ids, highest) = self.ids(cache).await?;
-        let count = cache.retry_set_aside(&ids).await?;
+        let count = cache.cache.retry_set_aside(&ids).await?;
         service.flush().await?;
         let again = set_aside_ids(cache).await?.into_iter().filter(|id| *id > highest).count();
         say(format_args!("{}: {count} retried, {again} set aside since", self.cache));
@@ -111,7 +128,7 @@ impl Choice {
 
     async fn drop(&self, service: &Service) -> Result<ExitCode> {
         let cache = service.cache(self.cache.as_bytes())?;
-        let count = cache.drop_set_aside(&self.ids(cache).await?.0).await?;
+        let count = cache.cache.drop_set_aside(&self.ids(cache).await?.0).await?;
         say(format_args!("{}: {count} dropped", self.cache));
         Ok(ExitCode::SUCCESS)
     }

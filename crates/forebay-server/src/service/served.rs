@@ -10,7 +10,7 @@ use super::found::Found;
 use super::row_size::RowSize;
 
 pub(crate) struct Served {
-    pub(super) cache: Cache<String, Json>,
+    pub(crate) cache: Cache<String, Json>,
     pub(crate) rows: Rows<Json>,
     /// It is a query with no key, and holds its one value under the empty key.
     pub(crate) keyless: bool,

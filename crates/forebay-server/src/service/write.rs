@@ -53,14 +53,6 @@ impl Served {
         }
     }
 
-    pub(crate) async fn retry_set_aside(&self, ids: &[u64]) -> Result<usize, Error> {
-        self.cache.retry_set_aside(ids).await
-    }
-
-    pub(crate) async fn drop_set_aside(&self, ids: &[u64]) -> Result<usize, Error> {
-        self.cache.drop_set_aside(ids).await
-    }
-
     async fn is_missing(&self, key: &str, found: &Found) -> bool {
         if let Some(missing) = self.peek(key, |row| row.is_none()).or_else(|| found.has(key).then_some(false))
         {

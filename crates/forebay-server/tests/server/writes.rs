@@ -197,6 +197,35 @@ async fn set_aside_writes_are_listed_retried_and_dropped() {
 }
 
 #[tokio::test]
+async fn a_write_that_fails_in_an_unknown_way_can_be_set_aside() {
+    let blog = Blog::new().await;
+    let trigger = "CREATE TRIGGER picky BEFORE INSERT ON post FOR EACH ROW BEGIN \
+        IF NEW.id = 2 THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1411, MESSAGE_TEXT = 'a bad date'; END IF; \
+        IF NEW.id = 3 THEN SIGNAL SQLSTATE '21000' SET MYSQL_ERRNO = 1242, MESSAGE_TEXT = 'two rows'; END IF; \
+        IF NEW.id = 4 THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 30001, MESSAGE_TEXT = 'a riddle'; END IF; END";
+    blog.database.run(trigger).await;
+    let config = blog.config("write = \"behind\"");
+    let node = Node::synced(&config);
+    for id in 2..=5 {
+        assert_eq!(
+            node.request(&format!("PUT /v1/rows/post/{id}"), &[], &format!(r#"{{"slug":"s{id}"}}"#)).status,
+            204
+        );
+    }
+    eventually("the known refusals", || async {
+        let queue = &node.cache_stats("post")["writes"]["queue"];
+        queue["set_aside"] == 2 && queue["queued"] == 2
+    })
+    .await;
+    let (status, output) = run(&["queue", "unblock", "post"], &config);
+    assert!(
+        status == 0 && output.contains("0 queued, 3 set aside") && output.contains("a riddle"),
+        "{output}"
+    );
+    assert_eq!(blog.rows().await, ["1 one 1.00", "5 s5 1.00"]);
+}
+
+#[tokio::test]
 async fn start_up_refuses_settings_that_cannot_hold() {
     let blog = Blog { redis: Redis::start(), ..Blog::new().await };
     let cases = [

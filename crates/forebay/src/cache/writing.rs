@@ -168,6 +168,12 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         self.behind()?.set_aside(after).await
     }
 
+    /// Tries the first queued write, and sets it aside however it fails. It is for a write that holds up the queue,
+    /// because the origin's refusal of it was taken for an outage.
+    pub async fn unblock_queue(&self) -> Result<(), Error> {
+        self.behind()?.unblock().await
+    }
+
     /// Queues set-aside writes again, behind all others. Returns how many of `ids` there were.
     pub async fn retry_set_aside(&self, ids: &[u64]) -> Result<usize, Error> {
         self.behind()?.retry(ids).await

@@ -224,6 +224,10 @@ impl Behind {
         Ok(self.flusher.queue.list(after, ASIDE_PAGE).await?.into_iter().map(describe).collect())
     }
 
+    pub(crate) async fn unblock(&self) -> Result<(), Error> {
+        self.flusher.unblock().await
+    }
+
     pub(crate) async fn retry(&self, ids: &[u64]) -> Result<usize, Error> {
         let mut count = 0;
         for ids in ids.chunks(ASIDE_PAGE) {

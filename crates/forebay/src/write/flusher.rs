@@ -97,7 +97,22 @@ impl Flusher {
 
     /// Deals with the first writes in the queue. False if none is left up to the number `last`.
     async fn step(&self, last: u64) -> Result<bool, Error> {
-        let mut batch = self.batch.lock().await;
+        self.step_with(&mut *self.batch.lock().await, last, is_refusal).await
+    }
+
+    /// Tries the first write by itself, and takes any failure for a refusal. In an outage that fails too, since
+    /// setting aside moves the watermark.
+    pub(super) async fn unblock(&self) -> Result<(), Error> {
+        let _alone = self.batch.lock().await;
+        self.step_with(&mut 1, u64::MAX, |_| true).await.map(drop)
+    }
+
+    async fn step_with(
+        &self,
+        batch: &mut usize,
+        last: u64,
+        is_refusal: fn(&Error) -> bool,
+    ) -> Result<bool, Error> {
         let mut page = self.queue.page(0, *batch).await?;
         let Some(queue) = page.first().filter(|first| first.number <= last).map(|first| first.queue) else {
             return Ok(false);

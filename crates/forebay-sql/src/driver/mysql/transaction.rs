@@ -12,11 +12,14 @@ use crate::value::Value;
 
 const DUPLICATE: [u16; 2] = [1062, 1586];
 const DEADLOCK: u16 = 1213;
-/// The classes of SQLSTATE that find fault with the data: a truncation, a bad value, a constraint, a trigger's signal.
-const REFUSING_CLASSES: [&str; 4] = ["01", "22", "23", "45"];
+/// The classes of SQLSTATE that find fault with the data: a truncation, too many rows from a subquery, a bad value, a
+/// constraint, a trigger's signal.
+const REFUSING_CLASSES: [&str; 5] = ["01", "21", "22", "23", "45"];
 /// Those that do so under another class: the row's size, a character that the column cannot hold (four of them), a
-/// missing default, no partition, a trigger's signal (two), a generated column, a check, and a functional index.
-const REFUSING_CODES: [u16; 12] = [1118, 1267, 1300, 1366, 3988, 1364, 1526, 1643, 1644, 3105, 3819, 3751];
+/// missing default, no partition, a trigger's signal (two), a generated column, a check, a functional index, a
+/// function's argument, a geometry's SRID, and a multi-valued index.
+const REFUSING_CODES: [u16; 15] =
+    [1118, 1267, 1300, 1366, 3988, 1364, 1526, 1643, 1644, 3105, 3819, 3751, 1411, 3643, 3905];
 
 pub(crate) struct Transaction<'a> {
     pool: &'a Pool,
