@@ -128,7 +128,8 @@ fn filters(logged: &str, ignored: &str, schemas: &[&str]) -> Vec<Finding> {
 async fn role(session: &mut Session) -> Result<Option<Finding>, Fault> {
     let replicates = match session.flavor {
         Flavor::MariaDb => {
-            session.one::<(String, String)>("SHOW STATUS LIKE 'Slave_running'").await?.1 == "ON"
+            // `Slave_running` is off for a named connection, and for one that is reconnecting.
+            session.one::<(String, u32)>("SHOW STATUS LIKE 'Slaves_running'").await?.1 > 0
         }
         Flavor::MySql => {
             let word = if session.conn.server_version() >= (8, 0, 22) { "REPLICA" } else { "SLAVE" };

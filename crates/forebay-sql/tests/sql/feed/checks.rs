@@ -66,3 +66,22 @@ async fn what_has_no_rows_to_follow_is_refused() {
         assert!(message.contains(cause), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_replica_with_a_named_connection_that_is_reconnecting_is_refused() {
+    let (db, database) = private(&[], A_AND_B).await;
+    let primary = forebay_testkit::Proxy::start(db.port());
+    primary.cut();
+    let at =
+        |word| format!("{word}_HOST = '127.0.0.1', {word}_PORT = {}, {word}_USER = 'root'", primary.port());
+    let start = if is_mariadb() {
+        format!("CHANGE MASTER 'n' TO {}; START SLAVE 'n'", at("MASTER"))
+    } else {
+        format!("CHANGE REPLICATION SOURCE TO {} FOR CHANNEL 'n'; START REPLICA", at("SOURCE"))
+    };
+    db.run(&format!("{start}; SET GLOBAL read_only = 1")).await;
+    forebay_testkit::eventually("the replica to be seen", || async {
+        database.changes("a", ["id"]).await.is_err_and(|error| error.to_string().contains("is a replica"))
+    })
+    .await;
+}
