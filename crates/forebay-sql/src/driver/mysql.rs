@@ -5,8 +5,10 @@
 //!   has been killed, so abandoned statements cannot pile up.
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
+mod connect;
 mod errors;
 mod primary;
+mod running;
 mod transaction;
 
 use std::sync::Arc;
@@ -18,23 +20,22 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Params};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use self::errors::{explain_login, failure_of_select, is_disconnect};
+use self::connect::CONNECT_TIMEOUT;
+pub(crate) use self::connect::connect;
+use self::errors::{allow_unknown_variable, ends_connection, explain_login, failure_of_select};
 pub(crate) use self::primary::{Primary, identify};
+use self::running::{Running, Thread};
 pub(super) use self::transaction::Transaction;
 use super::{ResultSet, mysql_value};
 use crate::column::Column;
 use crate::value::Value;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Connections are replaced at this age, so that they follow the address when it moves to another server.
 const MAX_AGE: Duration = Duration::from_secs(300);
 /// How long a server that takes writes is believed to be the one at the address, without connecting to see.
 const CONFIRMED_FOR: Duration = Duration::from_secs(1);
-const KILL_ATTEMPTS: u32 = 10;
-const KILL_PAUSE: Duration = Duration::from_secs(1);
-
 /// Overrides the server's defaults that would make a read stale, dirty, cut short or differently rendered, or
 /// let a write store something else than it was given.
 const SESSION: [&str; 2] = [
@@ -45,7 +46,6 @@ const SESSION: [&str; 2] = [
 ];
 /// Newer MariaDB has words for the values of `read_only`.
 pub(crate) const IS_READ_ONLY: &str = "CONCAT(@@global.read_only) NOT IN ('0', 'OFF')";
-const CLIENT_ADDRESS: &str = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = ?";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flavor {
@@ -69,12 +69,6 @@ struct Session {
     opened: Instant,
     flavor: Flavor,
     server: u64,
-}
-
-/// A connection as the server knows it. After a restart or a failover the id alone may be someone else's.
-struct Thread {
-    id: u32,
-    client_address: Option<String>,
 }
 
 impl Pool {
@@ -163,9 +157,9 @@ impl Pool {
             permit = running.finish();
             match outcome {
                 Ok(value) => return Ok((value, session, permit)),
-                Err(cause) if reused && is_disconnect(&cause) => self.idle.lock().clear(),
+                Err(cause) if reused && ends_connection(&cause) => self.idle.lock().clear(),
                 Err(cause) => {
-                    if !is_disconnect(&cause) {
+                    if !ends_connection(&cause) {
                         self.idle.lock().push(session);
                     }
                     return Err(failure_of_select(&cause));
@@ -208,25 +202,29 @@ impl Pool {
 
     fn take_idle(&self) -> Option<Session> {
         let (mut idle, confirmed) = (self.idle.lock(), self.confirmed.lock());
-        std::iter::from_fn(|| idle.pop()).find(|session| {
-            session.opened.elapsed() < MAX_AGE
-                && confirmed
-                    .as_ref()
-                    .is_none_or(|(server, at)| session.server == *server || session.opened > *at)
-        })
+        let now = Instant::now();
+        idle.retain(|session| {
+            now - session.opened < MAX_AGE
+                && confirmed.is_none_or(|(server, at)| session.server == server || session.opened > at)
+        });
+        idle.pop()
     }
 
     async fn open(&self) -> Result<Session, Error> {
         let open = async {
             let opened = Instant::now();
-            let mut conn = Conn::new(self.opts.clone()).await?;
-            let id = conn.id();
-            let client_address = conn.exec_first(CLIENT_ADDRESS, (id,)).await?;
+            let mut conn = connect(self.opts.clone()).await?;
             let (version, is_read_only): (String, bool) =
                 conn.query_first(format!("SELECT VERSION(), {IS_READ_ONLY}")).await?.unwrap_or_default();
             let flavor = if version.contains("MariaDB") { Flavor::MariaDb } else { Flavor::MySql };
             let (server, thread) =
-                (identify(&mut conn, flavor).await?, Arc::new(Thread { id, client_address }));
+                (identify(&mut conn, flavor).await?, Arc::new(Thread::of(&mut conn).await?));
+            if flavor == Flavor::MariaDb {
+                // From 11.6 it is on, and fails a write to a row that changed after the transaction first read.
+                conn.query_drop("SET innodb_snapshot_isolation = OFF")
+                    .await
+                    .or_else(allow_unknown_variable)?;
+            }
             Ok((Session { conn, thread, opened, flavor, server }, is_read_only))
         };
         let address = format!("{}:{}", self.opts.ip_or_hostname(), self.opts.tcp_port());
@@ -247,40 +245,4 @@ impl Pool {
             ))),
         }
     }
-}
-
-/// A statement in progress. Dropping it kills the statement.
-struct Running(Option<(Opts, Arc<Thread>, OwnedSemaphorePermit)>);
-
-impl Running {
-    fn finish(mut self) -> OwnedSemaphorePermit {
-        self.0.take().expect("only finish and drop take it").2
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let Some((opts, thread, permit)) = self.0.take() else { return };
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        runtime.spawn(async move {
-            for _ in 0..KILL_ATTEMPTS {
-                match timeout(CONNECT_TIMEOUT, kill(opts.clone(), &thread)).await {
-                    // A server that refuses connections runs no statements either.
-                    Ok(Ok(()) | Err(mysql_async::Error::Io(_))) => break,
-                    _ => sleep(KILL_PAUSE).await,
-                }
-            }
-            drop(permit);
-        });
-    }
-}
-
-async fn kill(opts: Opts, thread: &Thread) -> mysql_async::Result<()> {
-    let mut conn = Conn::new(opts).await?;
-    let client_address: Option<String> = conn.exec_first(CLIENT_ADDRESS, (thread.id,)).await?;
-    if client_address.is_some() && client_address == thread.client_address {
-        // This fails if the thread has just ended by itself.
-        let _ = conn.query_drop(format!("KILL {}", thread.id)).await;
-    }
-    conn.disconnect().await
 }

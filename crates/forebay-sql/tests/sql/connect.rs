@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use forebay::{Document, Sink, Write};
 use forebay_sql::{Database, Json};
-use forebay_testkit::{Certificates, MySql, eventually};
+use forebay_testkit::{Certificates, Flavor, MySql, Proxy, eventually};
 use mysql_async::prelude::Queryable;
 
 use crate::fixture::{Fixture, ids, load, try_load};
@@ -139,4 +140,44 @@ async fn an_abandoned_statement_of_sqlite_frees_its_connection() {
     assert!(tokio::time::timeout(Duration::from_millis(100), database.keys(endless)).await.is_err());
     assert_eq!(database.keys("SELECT id, 'a:b' FROM t").await.unwrap(), ["1:a%3Ab"]);
     assert_eq!(database.name(), "shop");
+}
+
+#[tokio::test]
+async fn a_put_succeeds_though_its_row_changes_after_it_looked() {
+    let db = MySql::with_args(&["--loose-innodb-snapshot-isolation=ON"]).database();
+    db.run(ONE_ROW).await;
+    let proxy = Proxy::start(db.port());
+    let database = Database::connect(&db.url_at(proxy.port())).await.unwrap();
+    let sink = database.table::<Json>("t").unfollowed().await.unwrap().sink(&[]).await.unwrap();
+    let (update, put) =
+        (proxy.hold_request("UPDATE `"), Write::Put(Document::new(&serde_json::json!({ "v": 3 })).unwrap()));
+    let rival = async {
+        update.reached().await;
+        db.run("UPDATE t SET v = 2").await;
+        update.open();
+    };
+    tokio::join!(sink.write(&1_u32, &put), rival).0.unwrap();
+    assert_eq!(db.query::<u32>("SELECT v FROM t").await, [3]);
+}
+
+#[tokio::test]
+async fn at_the_servers_limit_on_prepared_statements_ours_are_freed() {
+    let fixture = Fixture::on(MySql::start().database(), ONE_ROW).await;
+    let (db, rows) = (fixture.server().unwrap(), fixture.table("t").unfollowed().await.unwrap());
+    db.run("SET GLOBAL max_prepared_stmt_count = 2").await;
+    eventually("a load", || async { try_load(&rows, &[1, 2, 3, 4, 5]).await.is_ok() }).await;
+}
+
+#[tokio::test]
+async fn a_login_that_the_client_cannot_make_is_an_error() {
+    if MySql::installed_flavor() == Flavor::MariaDb {
+        let db = MySql::start().database();
+        db.run(
+            "INSTALL SONAME 'auth_ed25519'; CREATE USER app IDENTIFIED VIA ed25519 USING PASSWORD('secret')",
+        )
+        .await;
+        let error =
+            Database::connect(&db.url().replace("root@", "app:secret@")).await.unwrap_err().to_string();
+        assert!(error.contains("Access denied") && error.contains("ed25519"), "{error}");
+    }
 }

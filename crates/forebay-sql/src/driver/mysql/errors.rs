@@ -3,10 +3,14 @@
 use forebay::{Error, ErrorKind};
 use mysql_async::DriverError;
 
-pub(super) fn is_disconnect(cause: &mysql_async::Error) -> bool {
+/// The server's limit is for all its clients together. Closing connections frees our share.
+const TOO_MANY_PREPARED: u16 = 1461;
+
+/// Whether the connection is of no more use, and the idle ones are best closed too.
+pub(super) fn ends_connection(cause: &mysql_async::Error) -> bool {
     match cause {
         // Shutdown, a killed connection, and one that was idle for too long.
-        mysql_async::Error::Server(error) => matches!(error.code, 1053 | 1927 | 4031),
+        mysql_async::Error::Server(error) => matches!(error.code, 1053 | 1927 | 4031 | TOO_MANY_PREPARED),
         _ => true,
     }
 }
@@ -14,7 +18,11 @@ pub(super) fn is_disconnect(cause: &mysql_async::Error) -> bool {
 /// A statement that the server finds fault with, rather than fails to run, is an error of configuration.
 pub(super) fn failure(cause: &mysql_async::Error) -> Error {
     match cause {
-        mysql_async::Error::Server(error) if error.state.starts_with("42") => Error::config(explain(cause)),
+        mysql_async::Error::Server(error)
+            if error.state.starts_with("42") && error.code != TOO_MANY_PREPARED =>
+        {
+            Error::config(explain(cause))
+        }
         _ => Error::origin(format!("the database failed: {}", explain(cause))),
     }
 }
@@ -52,5 +60,13 @@ pub(super) fn explain(cause: &mysql_async::Error) -> String {
             let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |error| error.source());
             causes.last().map(ToString::to_string).unwrap_or_default()
         }
+    }
+}
+
+pub(super) fn allow_unknown_variable(cause: mysql_async::Error) -> mysql_async::Result<()> {
+    if matches!(&cause, mysql_async::Error::Server(error) if error.code == 1193) {
+        Ok(())
+    } else {
+        Err(cause)
     }
 }

@@ -4,7 +4,7 @@ use forebay::Error;
 use mysql_async::Row;
 use mysql_async::prelude::Queryable;
 
-use super::errors::{explain, failure, is_disconnect};
+use super::errors::{ends_connection, explain, failure};
 use super::{Pool, Running, Session};
 use crate::driver::mysql_value;
 use crate::driver::outcome::{Done, Failure, refused};
@@ -60,7 +60,7 @@ fn judge(cause: &mysql_async::Error) -> Failure {
     match error.code {
         code if DUPLICATE.contains(&code) => Failure::Duplicate(refused(explain(cause))),
         DEADLOCK => Failure::Deadlock(failure(cause)),
-        _ if refuses && !is_disconnect(cause) => refused(explain(cause)).into(),
+        _ if refuses && !ends_connection(cause) => refused(explain(cause)).into(),
         _ => failure(cause).into(),
     }
 }
