@@ -67,7 +67,7 @@ local function hand_over()
     local channel = channels .. process
     local ours = process == string.sub(id, 1, 16)
     -- PUBLISH counts its listeners too, but only after telling those on other nodes that they hold the lock.
-    local listening = not ours and redis.call('PUBSUB', 'NUMSUB', channel)[2] > 0
+    local listening = not ours and (redis.pcall('PUBSUB', 'NUMSUB', channel)[2] or 0) > 0
     if expiry > now and (ours or listening or not redis.acl_check_cmd('PUBLISH', channel, '')) then
       next_token()
       holders = struct.pack(ENTRY, heir, owner, math.min(expiry, now + lease), lease, round)

@@ -157,8 +157,13 @@ async fn what_is_stored_levels_off_even_when_holders_vanish() {
 
 #[tokio::test]
 async fn a_user_without_channels_and_a_full_redis_still_get_locks() {
+    locks_work_under("resetchannels").await;
+    locks_work_under("-@pubsub").await;
+}
+
+async fn locks_work_under(rule: &str) {
     let redis = Redis::start();
-    redis.run(&["ACL", "SETUSER", "app", "on", ">secret", "~shop:*", "resetchannels", "+@all"]);
+    redis.run(&["ACL", "SETUSER", "app", "on", ">secret", "~shop:*", "allchannels", "+@all", rule]);
     let url = format!("redis://app:secret@127.0.0.1:{}", redis.port());
     let (a, b) = (node(&url).await, node(&url).await);
     job(&a).acquire().await.unwrap().release().await.unwrap();
