@@ -161,12 +161,12 @@ impl Facts {
                 "Redis has `appendonly no`. Set `appendonly yes` and `appendfsync always`"
             }
             (Some("no"), _) => "Redis has `appendfsync no`. Set `appendfsync always`",
+            (_, Some("yes")) => "Redis has `no-appendfsync-on-rewrite yes`. Set it to no",
             _ if self.has_waitaof => return None,
             (None, _) => {
                 "Redis refuses CONFIG and has no WAITAOF, so `appendfsync always` cannot be confirmed. Use Redis \
                  7.2 or later"
             }
-            (Some("always"), Some("yes")) => "Redis has `no-appendfsync-on-rewrite yes`. Set it to no",
             (Some("always"), _) => return None,
             _ => "Redis has `appendfsync everysec` and no WAITAOF. Set `appendfsync always`",
         };

@@ -34,7 +34,9 @@ async fn start_up_names_the_setting_that_breaks_the_promise() {
     names(Durability::Replica, "needs a Redis replica").await;
     redis.run(&["CONFIG", "SET", "appendonly", "yes", "appendfsync", "no"]);
     names(Durability::Disk, "`appendfsync no`").await;
-    redis.run(&["CONFIG", "SET", "appendfsync", "always"]);
+    redis.run(&["CONFIG", "SET", "appendfsync", "always", "no-appendfsync-on-rewrite", "yes"]);
+    names(Durability::Disk, "`no-appendfsync-on-rewrite yes`").await;
+    redis.run(&["CONFIG", "SET", "no-appendfsync-on-rewrite", "no"]);
     assert_eq!(complaint(&redis, Durability::Disk).await, None);
     redis.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
     names(Durability::Disk, "`maxmemory-policy allkeys-lru`").await;
