@@ -106,15 +106,16 @@ fn start_logging(level: &str) {
         Some("json") => logs.json().flatten_event(true).init(),
         format => {
             logs.with_ansi(colour).init();
-            if !matches!(format, None | Some("" | "text")) {
+            if !matches!(format, None | Some("text")) {
                 tracing::error!("FOREBAY_LOG_FORMAT must be json or text");
             }
         }
     }
 }
 
+/// An empty variable counts as unset.
 fn environment(name: &str) -> Option<String> {
-    std::env::var(name).ok()
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 #[derive(Args)]

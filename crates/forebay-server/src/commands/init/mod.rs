@@ -27,7 +27,7 @@ pub(super) struct Init {
 impl Init {
     pub(super) async fn run(self) -> Result<ExitCode> {
         start_logging("error");
-        let url = self.database.clone().or_else(|| variable("FOREBAY_DATABASE"));
+        let url = self.database.clone().or_else(|| environment("FOREBAY_DATABASE"));
         let url = url.context("name the database with --database URL, or in FOREBAY_DATABASE")?;
         let mut database = Database::connect(&url).await?;
         let mut faults = database.findings().await?;
@@ -69,7 +69,7 @@ impl Init {
         };
         let redis = match &self.redis {
             Some(url) => format!("redis = {}", quoted(url)),
-            None if variable("FOREBAY_REDIS").is_some() => "# Redis is named by FOREBAY_REDIS.".to_owned(),
+            None if environment("FOREBAY_REDIS").is_some() => "# Redis is named by FOREBAY_REDIS.".to_owned(),
             None => "# redis = \"redis://127.0.0.1:6379\"  # without it, each node has only its own memory"
                 .to_owned(),
         };
@@ -77,10 +77,6 @@ impl Init {
             faults.iter().map(|fault| comment(&format!("Changes cannot be followed yet: {fault}"))).collect();
         Ok(format!(include_str!("head.txt"), database = database, redis = redis, faults = faults))
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    environment(name).filter(|value| !value.is_empty())
 }
 
 /// A relative path would be taken from wherever the config is saved.
