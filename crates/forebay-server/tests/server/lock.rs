@@ -67,7 +67,10 @@ fn the_command_and_its_children_end_when_the_holder_is_killed_or_loses_the_lock(
 }
 
 fn children_end(input: Stdio, is_killed: bool) {
-    let (redis, script) = (Redis::start(), "trap '' TERM; sleep 120 & echo; wait");
+    let redis = Redis::start();
+    // It speaks once the child has become `sleep`: in the middle of that, a process shows no environment.
+    let script = "trap '' TERM; sleep 120 & \
+                  until grep -q ^sleep /proc/$!/cmdline && grep -q FOREBAY /proc/$!/environ; do :; done; echo; wait";
     let mut command = forebay(&["lock", "--lease", "6s", "job", "--", "sh", "-c", script]);
     let mut holder =
         command.env("FOREBAY_REDIS", redis.url()).stdin(input).stdout(Stdio::piped()).spawn().unwrap();

@@ -164,7 +164,7 @@ async fn every_node_leaves_a_demoted_primary_that_still_answers() {
 async fn a_node_whose_address_lags_a_switchover_keeps_no_row_of_the_old_primary() {
     let ((db, successor), redis, folder) = (switchover().await, Redis::start(), tempfile::tempdir().unwrap());
     let mut nodes = Vec::new();
-    for name in ["prompt", "late"] {
+    for name in ["one", "other"] {
         let (url, link) = moving_address(&db, &folder.path().join(name));
         let database = Database::connect(&url).await.unwrap();
         let node = patient("shop").redis(redis.url()).connect().await.unwrap();
@@ -173,6 +173,7 @@ async fn a_node_whose_address_lags_a_switchover_keeps_no_row_of_the_old_primary(
         assert_eq!(cache.get(&1).await.unwrap().unwrap().n, 0);
         nodes.push((cache, link, node));
     }
+    nodes.sort_by_key(|(.., node)| !node.stats().feeds[0].following);
     let [(prompt, moves_first, _), (late, moves_last, other)] = &nodes[..] else { unreachable!() };
     moves_first.store(successor.port(), SeqCst);
     eventually("the late node to give up the old primary", || async {
