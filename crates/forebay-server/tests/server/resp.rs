@@ -38,6 +38,19 @@ async fn reads_give_the_same_reply_cold_and_from_memory() {
     }
 }
 
+#[test]
+fn each_key_of_a_long_reply_is_in_its_place_and_counted_once() {
+    let tiny = Tiny::new();
+    let node = tiny.node("");
+    let mut wire = node.wire();
+    let rows = ["item:1", "item:2", "item:3"].map(|key| (key, wire.ask(&format!("GET {key}"))));
+    let (keys, rows): (Vec<_>, Vec<_>) =
+        (0..100).map(|place| rows[if place == 50 { 1 } else { place % 2 * 2 }].clone()).unzip();
+    assert!(wire.ask(&format!("MGET {}", keys.join(" "))) == format!("[{}]", rows.join(", ")));
+    let reads = node.cache_stats("item")["reads"].take();
+    assert_eq!(reads.as_object().unwrap().values().filter_map(|count| count.as_u64()).sum::<u64>(), 103);
+}
+
 #[tokio::test]
 async fn a_bad_request_gets_one_error_and_the_connection_goes_on() {
     let shop = Shop::new().await;

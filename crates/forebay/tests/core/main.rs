@@ -11,6 +11,7 @@ mod leases;
 mod ledger;
 mod limits;
 mod lock;
+mod naming;
 mod outages;
 mod reading;
 mod schedules;
