@@ -1,6 +1,7 @@
 //! Operations on many keys, which may be of different caches.
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -36,13 +37,21 @@ impl Service {
                 next = texts.next();
                 str::from_utf8(next?.strip_prefix(prefix)?).ok().filter(|_| !served.keyless)
             });
-            let keys = std::iter::once(key).chain(alike).fuse();
-            if served.cache.peek_many(keys, |key, row| look(served, key, row)).is_break() {
+            let keys = std::iter::once(key).chain(alike);
+            if served.cache.peek_many(keys, prefetch, |key, row| look(served, key, row)).is_break() {
                 break;
             }
         }
         Ok(())
     }
+}
+
+/// Reads a byte of each cache line at the start of a row. The processor finds the rest of a long one by itself.
+#[inline]
+fn prefetch(row: &Json) {
+    let row = row.as_ref();
+    let start = &row[..row.len().min(512)];
+    black_box(start.iter().step_by(64).chain(start.last()).fold(0, |all, byte| all ^ byte));
 }
 
 /// Reads `keys`, and gives their answers in order. It fails whole.

@@ -16,6 +16,7 @@ pub(super) const RENDERED: &str = "$forebay::Json";
 pub struct Json(Box<[u8]>);
 
 impl AsRef<[u8]> for Json {
+    #[inline]
     fn as_ref(&self) -> &[u8] {
         &self.0
     }

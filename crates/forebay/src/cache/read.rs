@@ -158,11 +158,19 @@ impl Engine {
     where
         L: Future<Output = Result<Option<Value>, Error>>,
     {
-        let core = &*self.core;
-        let mut errand = Errand::new(duty, -core.policy.stale_while_revalidate);
+        let errand = Errand::new(duty, -self.core.policy.stale_while_revalidate);
         if loader.is_none() {
             return self.loader.load(errand);
         }
+        // Boxed, or every key that waits for the source would have room for it.
+        Box::pin(self.run_errand(errand, loader)).await;
+    }
+
+    async fn run_errand<L>(&self, mut errand: Errand, loader: &mut Option<L>)
+    where
+        L: Future<Output = Result<Option<Value>, Error>>,
+    {
+        let core = &*self.core;
         loop {
             let (claimed, mut held) = core.claim(vec![errand]).boxed().await;
             if let Some(loader) = loader.take_if(|_| !claimed.is_empty()) {

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
@@ -52,29 +51,22 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
 
     /// As [`peek`](Self::peek) for each key in turn, until `look` breaks, and quicker. `look` gets `None` where memory
     /// cannot answer.
+    ///
+    /// `prefetch` may be shown values a little earlier, one right after another. If it reads what `look` will, the
+    /// processor fetches that for several values at once.
     #[inline]
     pub fn peek_many<'a, Q>(
         &self,
         keys: impl IntoIterator<Item = &'a Q>,
+        prefetch: impl Fn(&V),
         mut look: impl FnMut(&'a Q, Option<Option<&V>>) -> ControlFlow<()>,
     ) -> ControlFlow<()>
     where
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        // Entries are found first and looked at afterwards, so that the processor waits for several at once.
-        const TOGETHER: usize = 32;
-        let mut keys = keys.into_iter().peekable();
-        while keys.peek().is_some() {
-            let (hits, mut found) = (self.engine.hits(), ArrayVec::<_, TOGETHER>::new());
-            for key in keys.by_ref().take(TOGETHER) {
-                found.push((key, hits.find(key.spell(&mut Spelling::default()))));
-            }
-            for &(key, entry) in &found {
-                look(key, entry.and_then(|entry| hits.serve(entry)).map(|value| value.map(typed)))?;
-            }
-        }
-        ControlFlow::Continue(())
+        let look = |key, value: Option<Option<&Value>>| look(key, value.map(|value| value.map(typed)));
+        self.engine.hit_each(keys.into_iter(), |value| prefetch(typed(value)), look)
     }
 
     /// What [`get`](Self::get) would give, if memory can answer for the key. It never waits or allocates.
@@ -149,15 +141,18 @@ impl<K: Key, V: Cacheable> Cache<K, V> {
         K: Borrow<Q>,
         Q: Key + ?Sized,
     {
-        let (mut places, mut misses) = (Vec::new(), Vec::new());
-        let hit_or_note = |(place, key)| {
-            self.hit(key).map(|value| Answer { value, from: Tier::Memory }).unwrap_or_else(|| {
-                places.push(place);
+        let keys = keys.into_iter();
+        let (mut answers, mut places, mut misses) =
+            (Vec::with_capacity(keys.size_hint().0), Vec::new(), Vec::new());
+        let hit_or_note = |key, hit: Option<Option<&Value>>| {
+            if hit.is_none() {
+                places.push(answers.len());
                 misses.push(spelled(key));
-                Answer { value: None, from: Tier::Database }
-            })
+            }
+            answers.push(Answer { value: hit.flatten().cloned().map(downcast), from: Tier::Memory });
+            ControlFlow::Continue(())
         };
-        let mut answers: Vec<Answer<V>> = keys.into_iter().enumerate().map(hit_or_note).collect();
+        let _ = self.engine.hit_each(keys, |_| {}, hit_or_note);
         if !misses.is_empty() {
             self.engine.core.source()?;
             for (place, answer) in places.into_iter().zip(self.engine.read_all(&misses).boxed().await?) {

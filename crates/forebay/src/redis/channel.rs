@@ -1,5 +1,6 @@
 //! One lane's connection to one server, replaced whenever it closes, times out or leads to a former primary.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -68,7 +69,7 @@ impl Channel {
         command: &Cmd,
         deadline: Instant,
     ) -> Result<Value, Error> {
-        self.exchange(on, deadline, on.wire.clone().send_packed_command(command)).await
+        self.exchange(on, deadline, Box::pin(on.wire.clone().send_packed_command(command))).await
     }
 
     pub(super) async fn send_all(
@@ -77,7 +78,12 @@ impl Channel {
         commands: &Pipeline,
         deadline: Instant,
     ) -> Result<Vec<Value>, Error> {
-        self.exchange(on, deadline, on.wire.clone().send_packed_commands(commands, 0, commands.len())).await
+        self.exchange(
+            on,
+            deadline,
+            Box::pin(on.wire.clone().send_packed_commands(commands, 0, commands.len())),
+        )
+        .await
     }
 
     /// Connects if need be, sends the commands, and fails if any is refused.
@@ -176,11 +182,12 @@ impl Channel {
         parse(Value::Array(replies).extract_error().map_err(|cause| describe(self.address(), &cause))?)
     }
 
+    /// The request is boxed because it takes a kilobyte, which each future above it would hold and move twice.
     async fn exchange<T>(
         &self,
         connection: &Arc<Connection>,
         deadline: Instant,
-        request: impl Future<Output = RedisResult<T>>,
+        request: Pin<Box<impl Future<Output = RedisResult<T>>>>,
     ) -> Result<T, Error> {
         let sent = clock::now();
         match timeout_at(deadline, request).await {

@@ -18,7 +18,7 @@ use papaya::{Guard, HashSet, LocalGuard};
 use parking_lot::Mutex;
 
 pub(crate) use self::entry::{Cached, Entry};
-use self::entry::{Lookup, Spread};
+use self::entry::{Guess, Lookup, Spread};
 pub(crate) use self::eviction::Handle;
 use self::eviction::{Ghosts, MAIN, MISSING, Order, PROBATION};
 use super::ident::Ident;
@@ -49,6 +49,17 @@ impl View<'_> {
     #[inline(always)]
     pub(crate) fn get(&self, generation: u32, name: &[u8]) -> Option<&Entry> {
         self.memory.map.get(&self.memory.lookup(generation, name), &self.guard)
+    }
+
+    #[inline]
+    pub(crate) fn hash(&self, generation: u32, name: &[u8]) -> u32 {
+        self.memory.lookup(generation, name).hash
+    }
+
+    /// The entry that most likely has this hash, found without reading any.
+    #[inline]
+    pub(crate) fn guess(&self, hash: u32) -> Option<&Entry> {
+        self.memory.map.get(&Guess(hash), &self.guard)
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Entry {
     pub(crate) ident: Ident,
     pub(crate) cached: Cached,
     pub(crate) handle: Handle,
-    pub(super) generation: u32,
+    pub(crate) generation: u32,
     pub(super) weight: u32,
     pub(super) reads: AtomicU8,
     /// Flags are set and never cleared.
@@ -128,6 +128,17 @@ pub(super) fn same_bytes(one: &[u8], other: &[u8]) -> bool {
             9..=16 => ends::<8>(one) == ends::<8>(other),
             _ => one == other,
         }
+}
+
+/// Matches the first entry with the tag of this hash.
+#[derive(Hash)]
+pub(super) struct Guess(pub(super) u32);
+
+impl Equivalent<Entry> for Guess {
+    #[inline]
+    fn equivalent(&self, _: &Entry) -> bool {
+        true
+    }
 }
 
 impl Hash for Handle {
