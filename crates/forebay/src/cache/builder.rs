@@ -232,12 +232,13 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
         let local = node.add(Traits {
             name: self.name,
             followed: group.is_some(),
+            relies_on_calls: relies_on_calls || group.is_none(),
             max_staleness: policy.max_staleness,
             grace: policy.grace(),
             naming: self.naming,
             filtered: self.bloom.is_some(),
         })?;
-        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after, relies_on_calls));
+        let invalidator = Arc::new(Invalidator::new(&node, &local, self.again_after));
         let writer = self.writes.map(|writes| Writer::new(writes, &node, &local)).transpose()?;
         let behind = writer.as_ref().and_then(Writer::behind).cloned();
         let source = self.source.map(|source| WithPending::over(source, behind.clone(), &local));

@@ -17,22 +17,15 @@ pub(super) struct Invalidator {
     node: Arc<Node>,
     local: Arc<Local>,
     again: Option<(Backlog, Duration)>,
-    relies_on_calls: bool,
 }
 
 impl Invalidator {
-    pub(super) fn new(
-        node: &Arc<Node>,
-        local: &Arc<Local>,
-        again_after: Duration,
-        relies_on_calls: bool,
-    ) -> Self {
+    pub(super) fn new(node: &Arc<Node>, local: &Arc<Local>, again_after: Duration) -> Self {
         let backlog = || (Backlog::new(node, &format!("cache:{}", local.name)), again_after);
         Self {
             node: Arc::clone(node),
             local: Arc::clone(local),
             again: (!again_after.is_zero()).then(backlog),
-            relies_on_calls,
         }
     }
 
@@ -78,7 +71,7 @@ impl Target for Invalidator {
     }
 
     fn relies_on_calls(&self) -> bool {
-        self.relies_on_calls
+        self.local.relies_on_calls
     }
 
     fn prove(&self, time: Millis) {

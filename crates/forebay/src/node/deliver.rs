@@ -172,6 +172,7 @@ impl Courier {
             }
         }
         let Link { redis, log, unconfirmed, .. } = &*self.link;
+        let confirmed = self.link.confirm_if_overdue().await;
         let before = redis.view();
         shared::delete(redis, &Vec::from_iter(keys.into_iter().map(|key| &bytes[key]))).await?;
         // Readers repeat the deletes if they see other primaries than these. No reader sees the view 0.
@@ -186,7 +187,7 @@ impl Courier {
         let messages: Vec<Message> = clears.chain(changes).collect();
         log.append(&messages).await?;
         // It may have gone to a primary that has been replaced, and whose log nobody reads.
-        unconfirmed.lock().clone().map_or(Ok(()), Err)
+        unconfirmed.lock().clone().map_or(confirmed, Err)
     }
 
     fn finish(&self, job: Job, outcome: &Result<(), Error>) {

@@ -1,11 +1,13 @@
 //! A node's tie to Redis, and whether Redis may be used.
 
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::Error;
+use crate::clock::NEVER;
 use crate::fault::Fault;
 use crate::redis::{Layout, Redis};
 use crate::tier::log::Log;
@@ -30,6 +32,8 @@ pub(crate) struct Link {
     pub(crate) cursor: Mutex<Option<Place>>,
     /// Why the last check could not make sure of who the primaries are.
     pub(super) unconfirmed: Mutex<Option<Error>>,
+    /// When the last check began that could.
+    pub(super) confirmed_at: AtomicI64,
     /// Asks the prober to check Redis now.
     pub(super) suspicion: Notify,
     pub(super) fault: Fault,
@@ -46,6 +50,7 @@ impl Link {
             node: unique(),
             cursor: Mutex::new(None),
             unconfirmed: Mutex::new(None),
+            confirmed_at: NEVER.into(),
             suspicion: Notify::new(),
             fault: Fault::new("Redis"),
             working: watch::Sender::new([false; 2]),

@@ -50,6 +50,7 @@ impl Node {
             .take_if(|run| run.cursor.incarnation != head.incarnation || run.cursor.number > head.number);
         if let Some(ended) = ended.filter(|ended| ended.primary != primary) {
             self.clear_what_was_sent(fleet, &ended);
+            self.outwait_former_primary(fleet);
         }
         let run = current.get_or_insert_with(|| self.begin_run(fleet, head));
         run.primary = primary;

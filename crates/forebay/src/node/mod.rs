@@ -9,6 +9,7 @@ pub(crate) mod link;
 mod listen;
 mod probe;
 pub(crate) mod set;
+mod succession;
 mod sync;
 mod tickets;
 mod watches;

@@ -53,11 +53,7 @@ impl Node {
         let every = self.probe_interval().as_micros() as u64 / 2;
         let checked = match *checked {
             Some(checked) if ticket - checked < every => checked,
-            _ => {
-                let refreshed = link.redis.refresh().await;
-                *link.unconfirmed.lock() = refreshed.as_ref().err().cloned();
-                refreshed.map(|_| *checked.insert(ticket))?
-            }
+            _ => link.confirm().await.map(|()| *checked.insert(ticket))?,
         };
         if deliveries.is_behind() {
             deliveries.retry().await?;

@@ -74,6 +74,11 @@ impl Redis {
         }
     }
 
+    /// Whether sentinels or the nodes of a cluster say who the primaries are.
+    pub(crate) fn is_discovered(&self) -> bool {
+        self.deployment.target().mode != url::Mode::Single
+    }
+
     /// Whether one primary is known to hold every key.
     pub(crate) fn is_unsharded(&self) -> bool {
         self.deployment.topology.load().as_ref().is_some_and(|topology| !topology.is_cluster())

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::flight::Flights;
 use super::memory::Memory;
-use crate::clock::{Millis, NEVER};
+use crate::clock::{self, Millis, NEVER};
 use crate::origin::breaker::LastChange;
 use crate::origin::filter::Filter;
 use crate::unique::unique;
@@ -26,6 +26,8 @@ pub(crate) struct Local {
     pub(crate) prefix: Vec<u8>,
     /// Whether a follower proves it fresh. Otherwise the return of a probe does.
     pub(crate) followed: bool,
+    /// Whether it has changes that no feed tells of.
+    pub(crate) relies_on_calls: bool,
     pub(crate) max_staleness: Millis,
     pub(crate) naming: Option<Arc<dyn Naming>>,
     pub(crate) filter: Option<Filter>,
@@ -39,12 +41,15 @@ pub(crate) struct Local {
     /// R7: the epoch of this generation, once the log has told it. Its lock also guards changes of generation.
     epoch: Mutex<Option<u64>>,
     proved: AtomicI64,
+    /// How many reasons there are to take no proof, and when the last of them ended.
+    withheld: Mutex<(usize, Millis)>,
 }
 
 /// What a [`Local`] is made from.
 pub(crate) struct Traits {
     pub(crate) name: String,
     pub(crate) followed: bool,
+    pub(crate) relies_on_calls: bool,
     pub(crate) max_staleness: Millis,
     /// How long past its expiry an entry may be served.
     pub(crate) grace: Millis,
@@ -61,6 +66,7 @@ impl Local {
             last_change: Arc::default(),
             prefix,
             followed: traits.followed,
+            relies_on_calls: traits.relies_on_calls,
             max_staleness: traits.max_staleness,
             naming: traits.naming,
             filter: traits.filtered.then(Filter::default),
@@ -72,6 +78,7 @@ impl Local {
             memory,
             epoch: Mutex::new(None),
             proved: NEVER.into(),
+            withheld: Mutex::new((0, NEVER)),
         }
     }
 
@@ -114,7 +121,20 @@ impl Local {
     }
 
     pub(crate) fn prove(&self, time: Millis) {
-        self.proved.fetch_max(time, Release);
+        let (reasons, until) = *self.withheld.lock();
+        if reasons == 0 && time > until {
+            self.proved.fetch_max(time, Release);
+        }
+    }
+
+    /// Takes no proof of any time before the matching call of [`resume_proofs`](Self::resume_proofs).
+    pub(crate) fn withhold_proofs(&self) {
+        self.withheld.lock().0 += 1;
+    }
+
+    pub(crate) fn resume_proofs(&self) {
+        let mut withheld = self.withheld.lock();
+        *withheld = (withheld.0 - 1, clock::now());
     }
 
     pub(crate) fn disprove(&self, after: Millis) {

@@ -264,6 +264,44 @@ async fn an_invalidation_that_a_replaced_primary_accepted_is_not_lost() {
     eventually("the new value", || async { reader.get(1).await == Some(11) }).await;
 }
 
+/// Proxies to the Sentinels of `sentinel`, and the URL through them.
+fn behind_proxies(sentinel: &Sentinel) -> (Vec<Proxy>, String) {
+    let proxies = Vec::from_iter(sentinel.sentinels().iter().map(|it| Proxy::start(it.port())));
+    let addresses = Vec::from_iter(proxies.iter().map(|proxy| format!("127.0.0.1:{}", proxy.port())));
+    (proxies, format!("redis+sentinel://{}/{}", addresses.join(","), Sentinel::SERVICE))
+}
+
+/// As above, but the writer never learns of the failover. A node that saw it makes up for that.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_invalidation_that_a_replaced_primary_accepted_outlives_its_sender() {
+    let (old, new, shop) = (Sentinel::start(), Sentinel::start(), Shop::with_rows([1]));
+    let ((sentinels, url), primary) = (behind_proxies(&old), Proxy::start(new.primary().port()));
+    let (writer, _witness) = (shop.node(&old.url()).await, shop.node(&url).await);
+    let clear = primary.hold_request("$5\r\nclear\r\n");
+    for (proxy, sentinel) in sentinels.iter().zip(new.sentinels()) {
+        proxy.advertise(&primary);
+        proxy.redirect(sentinel.port());
+    }
+    let reader = shop.node(&new.url()).await;
+    reader.get(1).await;
+    shop.write(1, 11);
+    writer.prices.invalidate(&1).await.unwrap();
+    assert_eq!(reader.get(1).await, Some(10));
+    clear.open();
+    eventually("the new value", || async { reader.get(1).await == Some(11) }).await;
+}
+
+#[tokio::test]
+async fn an_invalidation_fails_once_its_primary_has_gone_unconfirmed_for_long() {
+    let (sentinel, shop) = (Sentinel::start(), Shop::with_rows([1]));
+    let (sentinels, url) = behind_proxies(&sentinel);
+    // The node's own check is still waiting for the Sentinels when the invalidation comes.
+    let node = shop.node_with(settings(&url).redis_timeout(Duration::from_secs(8)), |cache| cache).await;
+    sentinels.iter().for_each(Proxy::blackhole);
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert_eq!(node.prices.invalidate(&1).await.unwrap_err().kind(), ErrorKind::Redis);
+}
+
 #[tokio::test]
 async fn a_loader_that_keeps_refusing_one_key_does_not_open_the_breaker() {
     let forebay = forebay::Forebay::builder("shop").connect().await.unwrap();
