@@ -52,7 +52,7 @@ pub use jiff::{civil::Date, tz::TimeZone};
 pub use key::{Key, MAX_KEY_BYTES, Spelling, join_key, split_key};
 pub use leaderboard::{Leaderboard, Score, Scored, Standing};
 pub use lock::{Lock, LockError, LockGuard};
-pub use origin::admission::pace;
+pub use origin::admission::{Place, pace};
 pub use origin::feed::{Batch, Change, Changes, Feed, Tail, Watch, Watched};
 pub use origin::naming::{Name, NameBuffer, Named, Naming};
 pub use origin::sink::{Advance, BatchSink, Document, Foreseen, Sink, Write, Written};

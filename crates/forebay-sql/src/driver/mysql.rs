@@ -1,8 +1,8 @@
 //! A pool of MySQL connections.
 //!
 //! Invariants:
-//! - Every statement on the server holds a permit. If its caller goes away, the permit is kept until the statement
-//!   has been killed, so abandoned statements cannot pile up.
+//! - Every statement on the server holds a permit. If its caller goes away, the permit and the caller's place
+//!   among the node's limits are kept until the statement has been killed, so abandoned statements cannot pile up.
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
 mod connect;
@@ -152,7 +152,7 @@ impl Pool {
                 Some(session) => session,
                 None => self.open().await?,
             };
-            let running = Running(Some((self.opts.clone(), session.thread.clone(), permit)));
+            let running = Running::new(&self.opts, &session.thread, permit);
             let outcome = job(&mut session.conn, argument).await;
             permit = running.finish();
             match outcome {

@@ -130,6 +130,29 @@ async fn an_abandoned_statement_is_killed_before_another_takes_its_place() {
 }
 
 #[tokio::test]
+async fn an_abandoned_statement_counts_against_max_concurrency_until_it_is_killed() {
+    let db = forebay_testkit::Database::create();
+    db.run(ONE_ROW).await;
+    let proxy = Proxy::start(db.port());
+    let database = Database::connect(&db.url_at(proxy.port())).await.unwrap();
+    let node = forebay::Forebay::builder("shop").max_concurrency(1).timeout(Duration::from_secs(90));
+    let cache = node.connect().await.unwrap().cache::<u8, u8>("t").build().unwrap();
+    let (statement, kill) = (proxy.hold_request("abandoned"), proxy.hold_request("KILL"));
+    let load = || async { database.keys("SELECT 'abandoned'").await.map(|_| Some(1)) };
+    tokio::select! {
+        _ = cache.get_with(&1, load) => panic!("the statement ended"),
+        () = statement.reached() => {}
+    }
+    let mut next = std::pin::pin!(cache.get_with(&2, || async { Ok::<_, forebay::Error>(Some(2)) }));
+    tokio::select! {
+        biased;
+        _ = &mut next => panic!("another load ran beside it"),
+        () = kill.reached() => kill.open(),
+    }
+    assert_eq!(next.await.unwrap().as_deref(), Some(&2));
+}
+
+#[tokio::test]
 async fn an_abandoned_statement_of_sqlite_frees_its_connection() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shop.db");

@@ -3,6 +3,9 @@
 //! Each cache sends one caller at a time to the node's queue, so caches are served in rotation however many callers
 //! each has. A loader that waits for another cache gives its permit back meanwhile, or nested loads could hold every
 //! permit and wait for each other.
+//!
+//! A statement can outlive a call that timed out. So a call needs a [`Place`] as well as a permit, and waits for that
+//! as part of its own time: to the breaker, an origin that does not let statements be stopped is failing.
 
 use std::future::poll_fn;
 use std::num::NonZeroU32;
@@ -32,6 +35,7 @@ pub(crate) struct Limits {
     /// Bounds the wait for a turn, and then the call.
     pub(crate) timeout: Duration,
     permits: Arc<Semaphore>,
+    places: Arc<Semaphore>,
     /// Its lock serves statements in order.
     rate: Option<tokio::sync::Mutex<DefaultDirectRateLimiter>>,
     /// Lets one new call at a time wait for the rate, so that new calls cannot starve those that are running.
@@ -47,7 +51,8 @@ impl Limits {
             let steady = at_least_one(rate.get() - burst.get() + 1);
             RateLimiter::direct(Quota::per_second(steady).allow_burst(burst)).into()
         });
-        Self { concurrency, timeout, permits: Arc::new(Semaphore::new(concurrency)), rate, door: ().into() }
+        let [permits, places] = [(); 2].map(|()| Arc::new(Semaphore::new(concurrency)));
+        Self { concurrency, timeout, permits, places, rate, door: ().into() }
     }
 
     async fn pace(&self) {
@@ -63,7 +68,7 @@ impl Limits {
 pub(crate) struct Admission {
     pub(crate) limits: Arc<Limits>,
     pub(crate) breaker: Breaker,
-    places: Semaphore,
+    queue: Semaphore,
     turn: tokio::sync::Mutex<()>,
     shed: AtomicU64,
     failures: AtomicU64,
@@ -76,7 +81,7 @@ impl Admission {
         Self {
             limits,
             breaker: Breaker::new(cache, last_change),
-            places: Semaphore::new(MAX_WAITING),
+            queue: Semaphore::new(MAX_WAITING),
             turn: tokio::sync::Mutex::new(()),
             shed: AtomicU64::new(0),
             failures: AtomicU64::new(0),
@@ -91,12 +96,12 @@ impl Admission {
         let permit = self.enter().await.ok_or_else(|| self.shed())?;
         let seat = Seat {
             limits: Arc::clone(&self.limits),
-            permit: Some(permit).into(),
+            held: None.into(),
             away: 0.into(),
             prepaid: true.into(),
         };
         let (began, limit) = (Instant::now(), self.limits.timeout);
-        let outcome = timeout(limit, Arc::new(seat).run(call)).await.unwrap_or_else(|_| {
+        let outcome = timeout(limit, Arc::new(seat).run(permit, call)).await.unwrap_or_else(|_| {
             Err(Error::origin(format!("the origin did not answer within its timeout of {limit:?}")))
         });
         self.record(began.elapsed(), outcome.as_ref().err());
@@ -114,7 +119,7 @@ impl Admission {
     }
 
     async fn enter(&self) -> Option<OwnedSemaphorePermit> {
-        let _place = self.places.try_acquire().ok()?;
+        let _queued = self.queue.try_acquire().ok()?;
         let wait = async {
             let _turn = self.turn.lock().await;
             let permit = Arc::clone(&self.limits.permits).acquire_owned().await.ok();
@@ -152,10 +157,10 @@ tokio::task_local! {
     static SEAT: Arc<Seat>;
 }
 
-/// A running loader's place among those that the limit allows.
+/// What a running call holds of the node's limits.
 struct Seat {
     limits: Arc<Limits>,
-    permit: Mutex<Option<OwnedSemaphorePermit>>,
+    held: Mutex<Option<(OwnedSemaphorePermit, Place)>>,
     /// How many nested reads it is waiting for.
     away: AtomicUsize,
     /// Its first statement was counted when it was admitted, and is still to come.
@@ -164,9 +169,13 @@ struct Seat {
 
 impl Seat {
     /// Polls `call` only with the permit, or while it waits for a nested read.
-    async fn run<T>(self: Arc<Self>, call: impl Future<Output = T>) -> T {
+    async fn run<T>(self: Arc<Self>, mut permit: OwnedSemaphorePermit, call: impl Future<Output = T>) -> T {
         let mut call = pin!(SEAT.scope(Arc::clone(&self), call));
+        let take =
+            async |from: &Arc<Semaphore>| Arc::clone(from).acquire_owned().await.expect("it is never closed");
         loop {
+            let place = Place { _permit: Arc::new(take(&self.limits.places).await) };
+            *self.held.lock() = Some((permit, place));
             let step = poll_fn(|context| match call.as_mut().poll(context) {
                 Poll::Pending if !self.is_owed() => Poll::Pending,
                 step => Poll::Ready(step),
@@ -174,13 +183,28 @@ impl Seat {
             if let Poll::Ready(output) = step.await {
                 return output;
             }
-            let permit = Arc::clone(&self.limits.permits).acquire_owned().await.ok();
-            *self.permit.lock() = permit;
+            permit = take(&self.limits.permits).await;
         }
     }
 
     fn is_owed(&self) -> bool {
-        self.away.load(Relaxed) == 0 && self.permit.lock().is_none()
+        self.away.load(Relaxed) == 0 && self.held.lock().is_none()
+    }
+}
+
+/// One of a node's [`max_concurrency`](crate::Builder::max_concurrency) places at the origin.
+///
+/// A loader, source or sink whose statement goes on after its future is dropped should keep its place until that
+/// statement has been stopped. No other call gets the place meanwhile.
+#[derive(Clone, Debug)]
+pub struct Place {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
+impl Place {
+    /// The place of the call that this is part of, if any.
+    pub fn current() -> Option<Self> {
+        SEAT.try_with(|seat| seat.held.lock().as_ref().map(|(_, place)| place.clone())).ok()?
     }
 }
 
@@ -208,7 +232,7 @@ pub(crate) async fn step_aside<T>(read: impl Future<Output = T>) -> T {
 
     let away = SEAT.try_with(|seat| {
         seat.away.fetch_add(1, Relaxed);
-        seat.permit.lock().take();
+        seat.held.lock().take();
         Away(Arc::clone(seat))
     });
     let output = read.await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use forebay::Place;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts};
 use tokio::sync::OwnedSemaphorePermit;
@@ -32,9 +33,13 @@ async fn client_address(conn: &mut Conn, id: u32) -> mysql_async::Result<Option<
 }
 
 /// A statement in progress. Dropping it kills the statement.
-pub(super) struct Running(pub(super) Option<(Opts, Arc<Thread>, OwnedSemaphorePermit)>);
+pub(super) struct Running(Option<(Opts, Arc<Thread>, OwnedSemaphorePermit, Option<Place>)>);
 
 impl Running {
+    pub(super) fn new(opts: &Opts, thread: &Arc<Thread>, permit: OwnedSemaphorePermit) -> Self {
+        Self(Some((opts.clone(), Arc::clone(thread), permit, Place::current())))
+    }
+
     pub(super) fn finish(mut self) -> OwnedSemaphorePermit {
         self.0.take().expect("only finish and drop take it").2
     }
@@ -42,7 +47,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let Some((opts, thread, permit)) = self.0.take() else { return };
+        let Some((opts, thread, permit, place)) = self.0.take() else { return };
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         runtime.spawn(async move {
             for _ in 0..KILL_ATTEMPTS {
@@ -52,7 +57,7 @@ impl Drop for Running {
                     _ => sleep(KILL_PAUSE).await,
                 }
             }
-            drop(permit);
+            drop((permit, place));
         });
     }
 }

@@ -31,7 +31,7 @@ impl Pool {
     /// Only this first statement is repeated if an idle connection turns out to be dead.
     pub(in crate::driver) async fn begin(&self) -> Result<Transaction<'_>, Error> {
         let ((), session, permit) = self.take(&(), |conn, ()| conn.query_drop("BEGIN")).await?;
-        let running = Running(Some((self.opts.clone(), session.thread.clone(), permit)));
+        let running = Running::new(&self.opts, &session.thread, permit);
         Ok(Transaction { pool: self, session: Box::new(session), running })
     }
 }
