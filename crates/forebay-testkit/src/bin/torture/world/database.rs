@@ -1,5 +1,7 @@
 //! The primary and its semi-synchronous replica, and a plain SQL client.
 
+use std::net::Ipv4Addr;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -7,6 +9,8 @@ use forebay_testkit::{MySql, Proxy, Replica};
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, OptsBuilder};
 use parking_lot::Mutex;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::history::Table;
@@ -20,6 +24,23 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
         Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("start a runtime")
     });
     RUNTIME.block_on(future)
+}
+
+/// Carries the connections to a Unix socket on to a port.
+pub(super) fn forward(socket: &Path, port: u16) {
+    let carry = move |mut client: UnixStream| async move {
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        server.set_nodelay(true)?;
+        copy_bidirectional(&mut client, &mut server).await
+    };
+    block_on(async {
+        let listener = UnixListener::bind(socket).expect("bind the socket");
+        tokio::spawn(async move {
+            loop {
+                tokio::spawn(carry(listener.accept().await.expect("accept a node").0));
+            }
+        });
+    });
 }
 
 pub(crate) struct Databases {

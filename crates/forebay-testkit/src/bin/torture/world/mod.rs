@@ -6,6 +6,7 @@ pub(crate) mod redis;
 
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
+use forebay_testkit::eventually_blocking;
 use parking_lot::Mutex;
 
 use self::database::Databases;
@@ -39,6 +40,10 @@ impl<'a> World<'a> {
     pub(crate) fn start(options: &'a Options, topology: Topology) -> Self {
         let (redis, databases) = (Deployment::start(topology), Databases::start());
         let nodes = std::array::from_fn(|index| Node::start(options, index, &redis, &databases));
+        let feed = |node: &Node| Some(node.stats()?["feeds"][0]["id"].as_str()?.to_owned());
+        eventually_blocking("the nodes to share a feed, and so a follower", || {
+            nodes.iter().all(|node| feed(node).is_some_and(|id| Some(id) == feed(&nodes[0])))
+        });
         Self {
             options,
             topology,

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::NAMESPACE;
-use super::database::Databases;
+use super::database::{Databases, forward};
 use super::redis::Deployment;
 use crate::Options;
 use crate::history::NodeId;
@@ -22,6 +22,10 @@ use crate::wire::{Response, Wire};
 pub(crate) const SKEWED: usize = 2;
 /// The node with `stale_if_error = "0s"`. Only its replies need no mark, so only it is read by the Redis protocol.
 const STRICT: usize = 0;
+
+/// Nodes share a follower only if they name the same address. So all do, and each connects by this socket in its own
+/// directory instead, which leads to its own link.
+const SOCKET: &str = "database.sock";
 
 const CACHES: &str = r#"
 [cache.followed]
@@ -62,6 +66,7 @@ pub(crate) struct Node<'a> {
     /// In the order of [`Deployment::servers`].
     pub(crate) redis_links: Vec<Proxy>,
     pub(crate) database_link: Proxy,
+    database_port: u16,
     starts: AtomicU32,
     endpoint: Mutex<Endpoint>,
 }
@@ -81,8 +86,20 @@ impl<'a> Node<'a> {
             redis_links.iter().for_each(|other| link.advertise(other));
         }
         let database_link = Proxy::start(databases.primary().port());
-        let (process, starts, endpoint) = Default::default();
-        let node = Self { options, index, process, redis_url, redis_links, database_link, starts, endpoint };
+        let (process, starts, endpoint): (Process, _, _) = Default::default();
+        forward(&process.directory().join(SOCKET), database_link.port());
+        let database_port = databases.link.port();
+        let node = Self {
+            options,
+            index,
+            process,
+            redis_url,
+            redis_links,
+            database_link,
+            database_port,
+            starts,
+            endpoint,
+        };
         node.set_clock("+0");
         node.restart(false);
         node
@@ -113,10 +130,10 @@ impl<'a> Node<'a> {
             Endpoint { id, resp: free_port(), http: free_port(), strict: self.index == STRICT, has_twin };
         let stale_if_error = if endpoint.strict { Duration::ZERO } else { self.options.stale_if_error };
         let config = format!(
-            "database = \"mysql://node{}@127.0.0.1:{}/shop\"\nredis = {:?}\nnamespace = {NAMESPACE:?}\n\
+            "database = \"mysql://node{}@127.0.0.1:{}/shop?socket={SOCKET}\"\nredis = {:?}\nnamespace = {NAMESPACE:?}\n\
              resp = \"127.0.0.1:{}\"\nhttp = \"127.0.0.1:{}\"\nmax_staleness = \"{}\"\nstale_if_error = \"{}\"\n{CACHES}{}",
             self.index,
-            self.database_link.port(),
+            self.database_port,
             self.redis_url,
             endpoint.resp,
             endpoint.http,
