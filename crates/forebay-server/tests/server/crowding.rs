@@ -9,9 +9,10 @@ use crate::shop::{ITEM, Tiny};
 const MIB: usize = 1 << 20;
 const NO_ROOM: &str = "raise client_memory";
 
-/// With this timeout, only the budget ends a connection.
+/// With these times only the budget ends a connection, and a row that was read stays in memory.
 fn node(tiny: &Tiny, client_memory: &str) -> Node {
-    let config = tiny.config(&format!("client_memory = '{client_memory}'\nclient_timeout = '1h'"));
+    let config = tiny
+        .config(&format!("client_memory = '{client_memory}'\nclient_timeout = '1h'\nmax_staleness = '10m'"));
     Node::synced(&format!("{config}write = 'through'"))
 }
 
