@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -13,7 +14,7 @@ use crate::budget::Budget;
 
 /// Gives `response`, or a refusal if there is no room for it. `hang_up` is cancelled if the client is too slow.
 pub(super) fn counted(
-    response: Response,
+    mut response: Response,
     is_read: bool,
     budget: &Arc<Budget>,
     hang_up: &CancellationToken,
@@ -34,6 +35,10 @@ pub(super) fn counted(
             hang_up.cancel();
         }
     });
+    // A stream has no length, and would be sent in chunks.
+    if let Some(length) = response.body().size_hint().exact() {
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
     // hyper drops a body once it has queued its bytes, so it is the bytes that must tell when they have left.
     let watched = move |bytes| Bytes::from_owner(Piece { bytes, _sending: sending.clone() });
     response.map(|body| Body::from_stream(body.into_data_stream().map_ok(watched)))

@@ -33,6 +33,18 @@ async fn serves_rows_lists_and_queries_and_says_from_where() {
 }
 
 #[tokio::test]
+async fn a_large_row_comes_with_its_length() {
+    let shop = Shop::new().await;
+    let create = "CREATE TABLE page (id INT PRIMARY KEY, body MEDIUMTEXT)";
+    shop.database.run(&format!("{create}; INSERT INTO page VALUES (1, REPEAT('x', 1000000))")).await;
+    let config = format!("database = {:?}\norigin.timeout = \"60s\"\n[cache.page]", shop.database.url());
+    let node = crate::node::Node::synced(&config);
+    for response in [(); 2].map(|()| node.get("/v1/rows/page/1")) {
+        assert_eq!((response.header("Content-Length"), response.body.len()), (Some("1000018"), 1_000_018));
+    }
+}
+
+#[tokio::test]
 async fn an_etag_holds_until_the_row_changes_and_no_cache_sees_that_at_once() {
     let shop = Shop::new().await;
     let node = shop.node();
