@@ -21,6 +21,7 @@ impl Http {
         while !head.ends_with("\r\n\r\n") {
             ensure!(self.0.read_line(&mut head).await? > 0, "the server closed the connection");
         }
+        ensure!(!head.contains("transfer-encoding"), "the body came in chunks");
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.map_or(Ok(0), str::parse)?];
         self.0.read_exact(&mut body).await?;
