@@ -48,8 +48,8 @@ impl Flusher {
             due = (due + every).max(Instant::now());
             sleep_until(due).await;
             let drained = async {
-                let last = self.queue.status().await?.tail;
-                while self.step(last).await? {}
+                let status = self.queue.status().await?;
+                while status.queued > 0 && self.step(status.tail).await? {}
                 Ok(())
             };
             let outcome = drained.await;
