@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use forebay::{Forebay, Key};
+use forebay::{Cache, Forebay, Key};
 use forebay_testkit::{Database, MySql, Redis};
 
 use crate::harness::{Comparison, Operation, Plan, Sample, drive, zipf};
@@ -42,6 +42,7 @@ async fn compare<K: Key + Clone + Hash + Eq>(
     let forebay = Forebay::builder("bench").redis(redis.url()).connect().await?;
     let ours = Arc::new(forebay.cache(kind).source(Generated).build()?);
     ours.warm(&all).await?;
+    let peeking = Arc::new(Peeking(Cache::clone(&ours)));
     let hour = Duration::from_secs(3600);
     let moka = Arc::new(moka::future::Cache::builder().max_capacity(2 * keys).time_to_live(hour).build());
     for (id, key) in (0..).zip(&all) {
@@ -60,6 +61,7 @@ async fn compare<K: Key + Clone + Hash + Eq>(
     for threads in [1, 2] {
         let comparison = Comparison::new(format!("Hit in memory, {kind} keys, {threads} thread(s)"))
             .with("Forebay", || drive(threads, &reads, &ours))
+            .with("Forebay's peek, which clones no Arc", || drive(threads, &reads, &peeking))
             .with("moka, async with a TTL", || drive(threads, &reads, &moka))
             .with("quick_cache, bare", || drive(threads, &reads, &quick))
             .with_peers(&peers, |peer| async {
@@ -91,6 +93,16 @@ pub async fn from_memory(
     let lookups = lookups() - before;
     ensure!(lookups <= reads as u64 / 1000, "{lookups} of {reads} reads were not hits in memory");
     Ok(sample)
+}
+
+struct Peeking<K>(Cache<K, Product>);
+
+impl<K: Key> Operation<K> for Peeking<K> {
+    async fn run(&self, key: &K) -> Result<()> {
+        let price = self.0.peek(key, |product| product.map(|product| product.price));
+        ensure!(black_box(price).flatten().is_some(), "a product is missing");
+        Ok(())
+    }
 }
 
 impl<K: Key + Hash + Eq> Operation<K> for moka::future::Cache<K, Arc<Product>> {

@@ -258,6 +258,7 @@ impl<K: Key, V: Cacheable> CacheBuilder<K, V> {
             codec: Codec::of::<V>(self.weigher),
             source,
             counters: Counters::default(),
+            value_size: 0.into(),
             missing_quota: RateLimiter::direct(quota.allow_burst(MISSING_QUOTA)),
         });
         let (names, lookups, loader) = (Names::new(&core), Lookups::new(&core), Loader::new(&core));

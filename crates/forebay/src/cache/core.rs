@@ -1,6 +1,7 @@
 //! What every part of one cache shares, and the conversions between an entry in Redis and one in memory.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use governor::DefaultDirectRateLimiter;
 
@@ -29,6 +30,8 @@ pub(super) struct Core {
     pub(super) source: Option<Box<dyn AnySource>>,
     pub(super) admission: Admission,
     pub(super) counters: Counters,
+    /// The mean size of the values that were last loaded.
+    pub(super) value_size: AtomicUsize,
     /// How many "missing" entries this node may keep in Redis for their whole TTL.
     pub(super) missing_quota: DefaultDirectRateLimiter,
 }

@@ -192,6 +192,10 @@ impl Core {
             settlements.extend(grant.map(|_| settlement));
             landings.push((duty, outcome, keep));
         }
+        let sizes = landings.iter().filter_map(|(_, _, keep)| keep.as_ref().map(|(_, size)| size));
+        if let Some(mean) = sizes.clone().sum::<usize>().checked_div(sizes.count()) {
+            self.value_size.store(mean, Relaxed);
+        }
         if let Some(leases) = claimed.leases {
             leases.settle(&settlements).await;
         }

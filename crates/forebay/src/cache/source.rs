@@ -1,6 +1,7 @@
 //! Loads from a cache's own source, gathered into one call for all the flights that are waiting.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -11,6 +12,7 @@ use crate::batcher::{Batcher, Sizes, Work};
 use crate::clock;
 use crate::origin::admission::shielded;
 use crate::tier::flight::Outcome;
+use crate::tier::shared::BATCH_BYTES;
 use crate::{Error, MAX_LOAD_KEYS};
 
 /// The most reads of one cache that may wait for a batch.
@@ -48,7 +50,7 @@ impl Work for SourceLoads {
         let (batch, late): (Vec<_>, Vec<_>) = batch.into_iter().partition(|errand| errand.since > oldest);
         late.into_iter().for_each(|errand| self.0.shed(errand));
         self.0.load_from_source(batch).await;
-        MAX_LOAD_KEYS
+        BATCH_BYTES / self.0.value_size.load(Relaxed).max(1)
     }
 }
 

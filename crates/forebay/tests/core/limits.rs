@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use forebay::{Cache, ErrorKind, Forebay, LoadError};
+use forebay::{BoxError, Cache, ErrorKind, Forebay, LoadError, Loaded, Source};
 use forebay_testkit::Gate;
 use futures_util::future::join_all;
 use futures_util::poll;
@@ -108,4 +108,23 @@ async fn a_loader_whose_nested_read_was_cancelled_holds_its_permit_again() {
     first.open();
     second.open();
     assert!(matches!(reads.await, (Ok(_), Ok(_))));
+}
+
+#[tokio::test]
+async fn large_values_are_loaded_a_few_at_a_time_once_their_size_is_known() {
+    /// Gives each key the size of its batch, and a megabyte.
+    struct Large;
+    impl Source<u64> for Large {
+        type Value = (usize, String);
+
+        async fn load(&self, keys: &[u64]) -> Result<Vec<Loaded<Self::Value>>, BoxError> {
+            Ok(keys.iter().map(|_| Loaded::Found((keys.len(), "x".repeat(1 << 20)))).collect())
+        }
+    }
+
+    let forebay = Forebay::builder("shop").timeout(Duration::from_secs(60)).connect().await.unwrap();
+    let cache = forebay.cache("picture").source(Large).build().unwrap();
+    cache.get(&0).await.unwrap();
+    let values = cache.get_many(&Vec::from_iter(1..=12)).await.unwrap();
+    assert_eq!(Vec::from_iter(values.iter().flatten().map(|value| value.0)), [3; 12]);
 }
