@@ -86,9 +86,7 @@ impl Setting {
         let keys = match input {
             Input::Large => 10,
             Input::Huge => 1_000_000,
-            Input::Delay => 200,
-            Input::Connections => 1000,
-            _ => 500,
+            _ => 1000,
         };
         let keys = plan.size(keys) * scale;
         let caches = if input == Input::Caches { plan.size(20) * scale } else { 1 };
