@@ -64,6 +64,8 @@ impl Addresses {
         config.resp = config.flag("resp", self.resp).or(config.resp);
         config.http = config.flag("http", self.http).or(config.http);
         allow_many_files();
+        #[cfg(target_os = "linux")]
+        fit_pages_to(config.memory);
         let mut signals = Signals::catch()?;
         let server = tokio::select! {
             server = Server::open(config) => server?,
@@ -82,5 +84,15 @@ fn allow_many_files() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Huge pages make hits faster, and cost the allocator some 30 MB, which a small budget cannot spare.
+#[cfg(target_os = "linux")]
+fn fit_pages_to(memory: Option<u64>) {
+    if memory.is_some_and(|bytes| bytes < 128 << 20)
+        && let Err(error) = rustix::thread::disable_transparent_huge_pages(true)
+    {
+        tracing::debug!(%error, "cannot turn off huge pages");
     }
 }
