@@ -10,7 +10,7 @@ mod url;
 
 use forebay::Error;
 
-pub(crate) use self::mysql::{Flavor, IS_READ_ONLY, Pool, Primary, connect, identify};
+pub(crate) use self::mysql::{Flavor, IS_READ_ONLY, Pool, Primary, identify};
 pub(crate) use self::outcome::Failure;
 #[cfg(feature = "sqlite")]
 pub(crate) use self::sqlite::Sqlite;

@@ -5,7 +5,6 @@
 //!   among the node's limits are kept until the statement has been killed, so abandoned statements cannot pile up.
 //! - An idle connection is in autocommit mode with nothing unread, so it needs no reset.
 
-mod connect;
 mod errors;
 mod primary;
 mod running;
@@ -22,10 +21,9 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use self::connect::CONNECT_TIMEOUT;
-pub(crate) use self::connect::connect;
 use self::errors::{allow_unknown_variable, ends_connection, explain_login, failure_of_select};
 pub(crate) use self::primary::{Primary, identify};
+use self::running::CONNECT_TIMEOUT;
 use self::running::{Running, Thread};
 pub(super) use self::transaction::Transaction;
 use super::{ResultSet, mysql_value};
@@ -213,7 +211,7 @@ impl Pool {
     async fn open(&self) -> Result<Session, Error> {
         let open = async {
             let opened = Instant::now();
-            let mut conn = connect(self.opts.clone()).await?;
+            let mut conn = Conn::new(self.opts.clone()).await?;
             let (version, is_read_only): (String, bool) =
                 conn.query_first(format!("SELECT VERSION(), {IS_READ_ONLY}")).await?.unwrap_or_default();
             let flavor = if version.contains("MariaDB") { Flavor::MariaDb } else { Flavor::MySql };

@@ -10,7 +10,7 @@ use forebay::Error;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Opts, Row};
 
-use crate::driver::{Flavor, Pool, Primary, connect, identify, quote};
+use crate::driver::{Flavor, Pool, Primary, identify, quote};
 
 /// How long any one step may take.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -92,7 +92,7 @@ impl Server {
     }
 
     pub(super) async fn connect(&self) -> Result<Session, Fault> {
-        let conn = bounded(connect(self.opts.clone())).await?;
+        let conn = bounded(Conn::new(self.opts.clone())).await?;
         let mut session = Session { conn, flavor: self.flavor, server: 0 };
         // Statements here escape with backslashes, and `SHOW CREATE TABLE` is read in its usual form.
         session.run("SET sql_mode = '', sql_quote_show_create = 1").await?;

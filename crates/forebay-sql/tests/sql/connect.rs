@@ -192,15 +192,16 @@ async fn at_the_servers_limit_on_prepared_statements_ours_are_freed() {
 }
 
 #[tokio::test]
-async fn a_login_that_the_client_cannot_make_is_an_error() {
+async fn an_account_of_mariadb_may_use_ed25519() {
     if MySql::installed_flavor() == Flavor::MariaDb {
         let db = MySql::start().database();
         db.run(
             "INSTALL SONAME 'auth_ed25519'; CREATE USER app IDENTIFIED VIA ed25519 USING PASSWORD('secret')",
         )
         .await;
-        let error =
-            Database::connect(&db.url().replace("root@", "app:secret@")).await.unwrap_err().to_string();
-        assert!(error.contains("Access denied") && error.contains("ed25519"), "{error}");
+        db.run("GRANT SELECT ON *.* TO app").await;
+        let connect = async |login| Database::connect(&db.url().replace("root@", login)).await;
+        connect("app:secret@").await.unwrap();
+        assert!(connect("app:wrong@").await.unwrap_err().to_string().contains("Access denied"));
     }
 }

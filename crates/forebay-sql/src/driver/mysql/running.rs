@@ -9,8 +9,7 @@ use mysql_async::{Conn, Opts};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
-use super::connect::{CONNECT_TIMEOUT, connect};
-
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KILL_ATTEMPTS: u32 = 10;
 const KILL_PAUSE: Duration = Duration::from_secs(1);
 
@@ -63,7 +62,7 @@ impl Drop for Running {
 }
 
 async fn kill(opts: Opts, thread: &Thread) -> mysql_async::Result<()> {
-    let mut conn = connect(opts).await?;
+    let mut conn = Conn::new(opts).await?;
     let client_address = client_address(&mut conn, thread.id).await?;
     if client_address.is_some() && client_address == thread.client_address {
         // This fails if the thread has just ended by itself.
