@@ -176,9 +176,12 @@ impl Job {
         );
         let counted = self.call == Call::Increment;
         let before: Option<u64> = if counted { sql.query_first(&sum).await? } else { None };
+        // Every job has the keys of the same pages, so that each finds what the last one left.
+        let pages = setting.pages().min(MAX_CALLS as u64 / 100);
         let share = |count: u64, every: u64| {
             let mut calls = shuffled(count);
-            calls.truncate(MAX_CALLS.min(count as usize).div_ceil(every as usize));
+            calls.retain(|i| i % setting.pages() < pages);
+            calls.truncate(calls.len().div_ceil(every as usize));
             calls
         };
         let (calls, tasks) = match self.pace {
@@ -186,7 +189,7 @@ impl Job {
             Pace::Alone(calls) => (vec![0; calls as usize], 1),
             Pace::Keys(every) => (share(setting.keys, every), setting.tasks),
             Pace::Hot => (share(setting.keys, 1).iter().map(|i| i % 10).collect(), setting.tasks),
-            Pace::Pages => (Vec::from_iter(0..setting.pages().min(MAX_CALLS as u64 / 100)), 8),
+            Pace::Pages => (Vec::from_iter(0..pages), 8),
             Pace::Whole | Pace::Updated => (vec![0], 1),
         };
         if self.pace == Pace::Updated {
